@@ -1,0 +1,1 @@
+"""Every source of pixels as a Scene: named bands, reflectance, validity and a grid."""

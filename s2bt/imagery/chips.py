@@ -1,0 +1,95 @@
+"""Cutting scenes into 64x64 chips on a 10 m grid, a block at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import shapely
+
+from s2bt import progress
+from s2bt.errors import S2btError
+from s2bt.grid import CHIP, Grid
+from s2bt.imagery.clouds import Sky
+from s2bt.imagery.scene import Pixels, Scene
+
+BLOCK = 1024
+MAX_PIXELS = 4e9  # Of the 10 m grid: about 33 tiles.
+
+
+@dataclass(frozen=True)
+class Chips:
+    values: np.ndarray  # (N, 64, 64, bands)
+    observed: np.ndarray  # (N, 64, 64)
+    corners: np.ndarray  # (N, 2): the top row and left column in the scene's chip grid.
+    centres: np.ndarray  # (N, 2): longitude and latitude.
+
+
+def chip_grid(scene: Scene) -> Grid:
+    grid = scene.grid.metric()
+    if grid.height * grid.width > MAX_PIXELS:
+        raise S2btError(f"{scene} covers over {MAX_PIXELS / 1e4:,.0f} km². Cut it into smaller files.")
+    return grid
+
+
+def _starts(length: int, stride: int, overhang: bool) -> np.ndarray:
+    """Chips that cover a side. The last one either hangs over the edge or is moved back inside."""
+    if overhang:
+        return np.arange(0, length, stride)
+    last = max(length - CHIP, 0)
+    return np.unique(np.append(np.arange(0, last, stride), last))
+
+
+def cut_scene(
+    scene: Scene, bands: Sequence[str], stride: int = CHIP, least: float = 0.5, overhang: bool = False, area: Any = None
+) -> Iterator[Chips]:
+    """Chips with more than `least` of their pixels with data observed, and inside the lon/lat `area` if given."""
+    if stride < 4:
+        raise S2btError(f"--stride={stride} is too small. Give 4 or more.")
+    grid = chip_grid(scene)
+    sky = Sky(scene, grid)
+    rows, columns = (_starts(length, stride, overhang) for length in grid.shape)
+    side = max(CHIP, BLOCK * stride // CHIP)  # Keeps a block near 256 chips, however much they overlap.
+    blocks = [
+        (rows[rows // side == i], columns[columns // side == j])
+        for i in np.unique(rows // side)
+        for j in np.unique(columns // side)
+    ]
+
+    def cut(tops: np.ndarray, lefts: np.ndarray) -> Chips | None:
+        window = grid.window(tops[0], lefts[0], tops[-1] - tops[0] + CHIP, lefts[-1] - lefts[0] + CHIP)
+        if area is not None and not window.touches(area):
+            return None
+        pixels = scene.read(window, bands)
+        observed = sky.observed(pixels)
+        inside = observed if area is None else observed & window.mask(area)
+        places = [np.s_[t : t + CHIP, c : c + CHIP] for t in tops - tops[0] for c in lefts - lefts[0]]
+        kept = [
+            p
+            for p in places
+            if inside[p].any() and observed[p].sum() > least * max(pixels.valid[p].sum(), CHIP * CHIP / 4)
+        ]
+        if not kept:
+            return None
+        corners = np.array([(place[0].start + tops[0], place[1].start + lefts[0]) for place in kept])
+        centres = shapely.get_coordinates(grid.to_lonlat(shapely.points(corners[:, ::-1] + CHIP / 2)))
+        chips = np.ascontiguousarray(pixels.chip())
+        return Chips(np.stack([chips[p] for p in kept]), np.stack([inside[p] for p in kept]), corners, centres)
+
+    cuts = (cut(*block) for block in progress.bar(blocks, scene.name[:40], unit="block"))
+    yield from progress.ahead(chips for chips in cuts if chips is not None)
+
+
+def cut_regions(scene: Scene, regions: Sequence[Any], bands: Sequence[str]) -> list[tuple[Pixels, np.ndarray]]:
+    """For each lon/lat region, the chip around it and its mask. A larger region is seen through its middle."""
+    grid = chip_grid(scene)
+    windows, masks = [], []
+    for region in regions:
+        for centre in (region, region.representative_point()):  # The middle of a large ring is not in it.
+            window = grid.centred_on(centre)
+            mask = window.mask(region)
+            if mask.any():
+                break
+        windows.append(window)
+        masks.append(mask if mask.any() else window.mask(region, all_touched=True))
+    return list(zip(scene.read_many(windows, bands), masks, strict=True))

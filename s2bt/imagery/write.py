@@ -1,0 +1,75 @@
+"""Maps as files that GIS programs open: Cloud Optimized GeoTIFFs, GeoJSON and CSV."""
+
+import csv
+import json
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import rasterio
+import shapely
+from rasterio.io import MemoryFile
+
+from s2bt.grid import Grid
+
+
+def write_cog(
+    path: Path, values: np.ndarray, grid: Grid, names: Sequence[str], tags: dict[str, str] | None = None
+) -> None:
+    """(bands, rows, columns) float32, with NaN as nodata."""
+    profile = {
+        "height": grid.height,
+        "width": grid.width,
+        "count": len(values),
+        "crs": grid.crs,
+        "transform": grid.transform,
+    }
+    options = {"compress": "deflate", "level": 1, "overview_resampling": "average", "num_threads": "all_cpus"}
+    # Made in memory, because GDAL can close a file on a full disk without raising.
+    with rasterio.Env(GDAL_CACHEMAX=64 << 20), MemoryFile() as memory:
+        with memory.open(driver="COG", dtype="float32", nodata=np.nan, **profile, **options) as dataset:
+            dataset.write(values)
+            dataset.descriptions = tuple(names)
+            dataset.update_tags(**(tags or {}))
+        path.write_bytes(memory.getbuffer())
+
+
+def feature(geometry: Any, properties: dict[str, Any]) -> str:
+    """A lon/lat geometry as GeoJSON text, to a centimetre."""
+    shape = shapely.to_geojson(shapely.orient_polygons(shapely.transform(geometry, lambda points: points.round(7))))
+    return f'{{"type":"Feature","properties":{json.dumps(properties, allow_nan=False)},"geometry":{shape}}}'
+
+
+def write_geojson(path: Path, features: Iterable[str]) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        file.write('{"type":"FeatureCollection","features":[')
+        file.writelines(f"{',' * bool(number)}\n{text}" for number, text in enumerate(features))
+        file.write("\n]}\n")
+
+
+def _cell(value: Any) -> Any:
+    """Text that a spreadsheet would run as a formula is quoted. Numbers stay as they are."""
+    risky = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{value}" if risky and not re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?", value, re.I) else value
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([_cell(value) for value in row] for row in [header, *rows])
+
+
+def file_names(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
+    """Safe on any file system, and distinct from each other and from `taken` whatever their case."""
+    used, result = {name.casefold() for name in taken}, []
+    for name in names:
+        stem = candidate = re.sub(r"[^\w .()-]+", "_", unicodedata.normalize("NFC", name))[:70].strip(" .-") or "_"
+        number = 1
+        while candidate.casefold() in used:
+            number += 1
+            candidate = f"{stem}-{number}"
+        used.add(candidate.casefold())
+        result.append(candidate)
+    return result

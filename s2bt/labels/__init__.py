@@ -1,0 +1,1 @@
+"""Labelled regions and site outlines, from tables and vector files."""
