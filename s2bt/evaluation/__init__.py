@@ -1,0 +1,1 @@
+"""Metrics, splits, linear fits and baselines, on plain arrays."""

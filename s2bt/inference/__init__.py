@@ -1,0 +1,1 @@
+"""Running a trained model: vectors, scores, maps and exports."""

@@ -1,0 +1,99 @@
+"""The model folder: a manifest with the specs, and safetensors weights. Opening one needs no TensorFlow."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from s2bt import storage
+from s2bt.bands import Bands
+from s2bt.bands import require as require_bands
+from s2bt.errors import S2btError
+from s2bt.grid import CHIP
+from s2bt.models import imported
+from s2bt.models.spec import EncoderSpec, HeadSpec, from_json, to_json
+from s2bt.models.weights import Weights
+
+BUNDLED = Path(__file__).parents[1] / "bundled" / "encoder"
+WEIGHTS = "weights.safetensors"
+
+
+@dataclass(frozen=True)
+class Model:
+    """An encoder or, with a head, a classifier."""
+
+    encoder: EncoderSpec
+    weights: Weights = field(repr=False)
+    head: HeadSpec | None = None
+    made_from: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def kind(self) -> str:
+        return "classifier" if self.head else "encoder"
+
+    @cached_property
+    def encoder_id(self) -> str:
+        """Equal for models whose vectors can be compared."""
+        digest = hashlib.sha256(json.dumps(to_json(self.encoder), sort_keys=True).encode())
+        for name in sorted(self.weights):
+            if not name.startswith("head."):
+                digest.update(np.ascontiguousarray(self.weights[name], np.float32).data)
+        return digest.hexdigest()[:16]
+
+    def without_head(self) -> "Model":
+        return Model(self.encoder, {name: w for name, w in self.weights.items() if not name.startswith("head.")})
+
+    def input_bands(self, have: Bands, holder: object) -> Bands:
+        """The bands this model reads from imagery that has `have`."""
+        if self.head is None:
+            return self.encoder.usable(have, holder)
+        require_bands(have, self.head.bands, holder, "The classifier")
+        return self.head.bands
+
+
+def stage_model(model: Model, output: storage.Output, half: bool = False) -> storage.Manifest:
+    """Stages the weights and returns the manifest's fields. `half` stores convolution kernels as float16."""
+    arrays = {
+        name: np.ascontiguousarray(array, np.float16 if half and array.ndim == 4 else np.float32)
+        for name, array in model.weights.items()
+    }
+    output.path(WEIGHTS).write_bytes(safetensors.numpy.save(arrays))
+    return {
+        "bands": model.head.bands if model.head else model.encoder.accepted,
+        "chip_size": CHIP,
+        "encoder": to_json(model.encoder),
+        "head": model.head and to_json(model.head),
+        "made_from": model.made_from,
+    }
+
+
+def read_model(folder: Path, manifest: storage.Manifest) -> Model:
+    try:
+        weights = {name: w.astype(np.float32) for name, w in safetensors.numpy.load_file(folder / WEIGHTS).items()}
+        head = HeadSpec(**from_json(manifest["head"])) if manifest["head"] else None
+        return Model(EncoderSpec(**from_json(manifest["encoder"])), weights, head, manifest["made_from"])
+    except (safetensors.SafetensorError, KeyError, TypeError) as error:
+        raise S2btError(f"The model in {folder} is damaged ({error}). Copy or make it again.") from None
+
+
+def load_model(source: "storage.PathLike | Model | None" = None) -> Model:
+    """A model folder, a published encoder by name, or a PyTorch ResNet50 file. None is the bundled encoder."""
+    if isinstance(source, Model):
+        return source
+    name = str(source or "bundled")
+    path = BUNDLED if name == "bundled" else Path(name)
+    if path.is_file() or (name in imported.PUBLISHED and not path.exists()):
+        return Model(*imported.import_resnet(name), made_from={"imported": path.name})
+    return read_model(path, storage.read_manifest(path, "encoder", "classifier"))
+
+
+def load_classifier(source: "storage.PathLike | Model | None") -> tuple[Model, HeadSpec]:
+    model = load_model(source)
+    if model.head is None:
+        raise S2btError("That model is an encoder, which has no classes. Make a classifier with `s2bt train`.")
+    return model, model.head

@@ -1,0 +1,93 @@
+"""The encoder, the projector and the classifier.
+
+Encoders and classifiers take `[chips, regions]`: chips (N, H, W, bands) of reflectance, and K masks (N or 1, H, W, K)
+to pool over. They return one row a mask, (N, K, ...), so one pass over a chip scores any number of regions.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import layers
+
+from s2bt.bands import Bands
+from s2bt.models.layers import BandStatistics, BatchNorm, RegionPool, Spectrum, Standardise
+from s2bt.models.spec import EncoderSpec, HeadSpec
+
+
+def _conv_norm(x: Any, filters: int, size: int, stride: int, conv: str, norm: str, folded: bool) -> Any:
+    # PyTorch pads both sides, where "same" with a stride pads the far side only.
+    explicit = stride > 1 and size > 1
+    x = layers.ZeroPadding2D(size // 2)(x) if explicit else x
+    initializer = keras.initializers.VarianceScaling(2.0, "fan_out")
+    padding = "valid" if explicit else "same"
+    x = layers.Conv2D(filters, size, stride, padding, use_bias=folded, kernel_initializer=initializer, name=conv)(x)
+    if folded:
+        return x
+    # A block whose last norm starts at zero starts as the identity, as in Barlow Twins.
+    return BatchNorm(gamma_initializer="zeros" if norm.endswith(".bn3") else "ones", name=norm)(x)
+
+
+def _bottleneck(x: Any, width: int, stride: int, name: str, folded: bool) -> Any:
+    shortcut = x
+    if stride > 1 or x.shape[-1] != 4 * width:
+        shortcut = _conv_norm(x, 4 * width, 1, stride, f"{name}.downsample.0", f"{name}.downsample.1", folded)
+    x = keras.ops.relu(_conv_norm(x, width, 1, 1, f"{name}.conv1", f"{name}.bn1", folded))
+    x = keras.ops.relu(_conv_norm(x, width, 3, stride, f"{name}.conv2", f"{name}.bn2", folded))
+    return keras.ops.relu(_conv_norm(x, 4 * width, 1, 1, f"{name}.conv3", f"{name}.bn3", folded) + shortcut)
+
+
+def _encode(chips: Any, regions: Any, spec: EncoderSpec, bands: Bands, folded: bool) -> Any:
+    """torchvision's ResNet, with its layer names, beside the optional spectral branch."""
+    x = Standardise(bands, spec.bands, spec.mean, spec.std, spec.ceiling)(chips)
+    x = layers.Resizing(spec.resize, spec.resize)(x) if spec.resize else x
+    x = keras.ops.relu(_conv_norm(x, spec.width, 7, 2, "conv1", "bn1", folded))
+    x = layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(1)(x))
+    maps = []
+    for stage, blocks in enumerate(spec.blocks[: max(spec.pooled)], start=1):
+        for block in range(blocks):
+            stride = 2 if stage > 1 and block == 0 else 1
+            x = _bottleneck(x, spec.width << (stage - 1), stride, f"layer{stage}.{block}", folded)
+        if stage in spec.pooled:
+            maps.append(x)
+    if spec.spectral:
+        x = Spectrum(bands)(chips)
+        for depth, filters in enumerate((64, spec.spectral), start=1):
+            x = keras.ops.relu(_conv_norm(x, filters, 1, 1, f"spectral.conv{depth}", f"spectral.bn{depth}", folded))
+        maps.append(x)
+    return RegionPool(spec.root)(maps, regions)
+
+
+def _inputs(bands: Bands) -> list[Any]:
+    return [keras.Input((None, None, len(bands)), name="chips"), keras.Input((None, None, None), name="regions")]
+
+
+def build_encoder(spec: EncoderSpec, bands: Bands, statistics: bool = False, folded: bool = False) -> keras.Model:
+    """Vectors of chips with `bands`, followed by band statistics if asked. `folded` has no batch norms to run."""
+    chips, regions = _inputs(bands)
+    vector = _encode(chips, regions, spec, bands, folded)
+    if statistics:
+        vector = layers.Concatenate(dtype="float32")([vector, BandStatistics(bands)(chips, regions)])
+    return keras.Model([chips, regions], vector)
+
+
+def build_classifier(encoder: EncoderSpec, head: HeadSpec, folded: bool = False) -> keras.Model:
+    """Logits. The head's first layer standardises the features, and is fitted rather than trained."""
+    features = build_encoder(encoder, head.bands, head.statistics, folded)
+    x = layers.BatchNormalization(center=False, scale=False, epsilon=1e-8, trainable=False, name="head.scale",
+                                  dtype="float32")(features.output)  # fmt: skip
+    for depth, width in enumerate(head.hidden):
+        x = layers.Dense(width, "relu", name=f"head.hidden{depth}", dtype="float32")(x)
+    return keras.Model(features.inputs, layers.Dense(head.outputs, name="head.out", dtype="float32")(x))
+
+
+def probabilities(logits: Any) -> Any:
+    return keras.ops.sigmoid(logits) if logits.shape[-1] == 1 else keras.ops.softmax(logits)
+
+
+def build_projector(features: int, widths: Sequence[int]) -> keras.Model:
+    x = vector = keras.Input((features,))
+    for depth, width in enumerate(widths, start=1):
+        x = layers.Dense(width, use_bias=False, name=f"projector.dense{depth}")(x)
+        x = keras.ops.relu(BatchNorm(name=f"projector.bn{depth}")(x)) if depth < len(widths) else x
+    return keras.Model(vector, x)

@@ -1,0 +1,27 @@
+"""The number format that this machine computes fastest in."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import keras
+import tensorflow as tf
+
+
+def fastest() -> str:
+    if gpus := tf.config.list_physical_devices("GPU"):
+        capability = min(tf.config.experimental.get_device_details(gpu).get("compute_capability", (0,)) for gpu in gpus)
+        return "mixed_bfloat16" if capability >= (8,) else "mixed_float16" if capability >= (7,) else "float32"
+    cpu = Path("/proc/cpuinfo")
+    return "mixed_bfloat16" if cpu.exists() and "avx512_bf16" in cpu.read_text() else "float32"
+
+
+@contextlib.contextmanager
+def precision(name: str) -> Iterator[None]:
+    """Networks built inside compute in this Keras policy, or in the fastest for `auto`."""
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(fastest() if name == "auto" else name)
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(before)

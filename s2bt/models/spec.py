@@ -1,0 +1,54 @@
+"""What a model is, as plain data. A network is rebuilt from its spec, so loading a model runs no stored code."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from s2bt import bands as band_names
+from s2bt.bands import Bands
+
+RESNET50 = (3, 4, 6, 3)  # Bottleneck blocks in each residual stage.
+
+
+@dataclass(frozen=True)
+class EncoderSpec:
+    bands: Bands  # What the ResNet sees, in the order of its first kernel. All are required.
+    mean: tuple[float, ...]  # Of each of `bands`, in reflectance.
+    std: tuple[float, ...]
+    ceiling: float = 1.0  # The ResNet sees reflectance clipped to this.
+    blocks: tuple[int, ...] = RESNET50
+    width: int = 64  # Channels of the first convolution.
+    pooled: tuple[int, ...] = (4,)  # The residual stages, from 1, whose averages make the vector.
+    spectral: int = 0  # Channels of the per-pixel branch that takes whichever bands exist; 0 for none.
+    resize: int = 0  # Side to which chips are resized first; 0 for none.
+    root: bool = False  # Whether the vector holds square roots of the averages.
+
+    @property
+    def accepted(self) -> Bands:
+        return band_names.ALL if self.spectral else band_names.ordered(self.bands)
+
+    def usable(self, have: Bands, holder: object) -> Bands:
+        """The bands of `have` that this encoder reads. Refuses imagery that lacks a required one."""
+        band_names.require(have, self.bands, holder, "The encoder")
+        return tuple(band for band in self.accepted if band in have)
+
+
+@dataclass(frozen=True)
+class HeadSpec:
+    bands: Bands  # The classifier's input. All are required.
+    classes: tuple[str, ...]  # With two, the single score is that of the second.
+    region: bool = True  # Pools over a region's mask; otherwise over the whole chip.
+    statistics: bool = True  # Appends the region's band statistics to the encoder's vector.
+    hidden: tuple[int, ...] = ()
+
+    @property
+    def outputs(self) -> int:
+        return 1 if len(self.classes) == 2 else len(self.classes)
+
+
+def to_json(spec: EncoderSpec | HeadSpec) -> dict[str, Any]:
+    return dataclasses.asdict(spec)
+
+
+def from_json(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}

@@ -1,0 +1,1 @@
+"""Sharded TFRecord sets: writing, reading and augmenting chips."""

@@ -1,0 +1,158 @@
+"""Teaching an encoder a target: a head on its features, or the whole network."""
+
+import dataclasses
+import hashlib
+import logging
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from s2bt import bands as band_names
+from s2bt import storage
+from s2bt.bands import Bands
+from s2bt.errors import S2btError
+from s2bt.evaluation.fitting import FittedHead, fit_head, standardiser
+from s2bt.inference.embed import run_on_records
+from s2bt.inference.forward import Forward
+from s2bt.models.folder import Model, load_model, stage_model
+from s2bt.models.layers import BatchNorm, select_bands, statistics_width
+from s2bt.models.networks import build_classifier
+from s2bt.models.spec import HeadSpec
+from s2bt.models.weights import Weights, assign, weights_of
+from s2bt.records.augment import augment
+from s2bt.records.dataset import epoch_dataset
+from s2bt.records.options import Augmentation
+from s2bt.records.store import RecordSet
+from s2bt.training import loop
+from s2bt.training.recipes import Head, Schedule
+
+log = logging.getLogger(__name__)
+
+Rows = dict[str, np.ndarray]  # The fields of a split, with `outputs`: see `run_on_records`.
+
+
+def head_spec(encoder: Model, records: RecordSet, head: Head, bands: Bands = ()) -> HeadSpec:
+    if len(records.classes) < 2:
+        cause = f"only the class '{records.classes[0]}'" if records.classes else "no labels"
+        raise S2btError(f"{records.folder} has {cause}. Make records of two classes or more with data_prep.rois.")
+    band_names.require(records.bands, bands, records.folder, "--bands")
+    have = band_names.ordered(bands or records.bands)
+    usable = encoder.encoder.usable(have, records.folder)
+    return HeadSpec(
+        have if head.statistics else usable, records.classes, head.pooling == "region", head.statistics, head.hidden
+    )
+
+
+def head_inputs(encoder: Model, spec: HeadSpec, records: RecordSet, split: str) -> Rows:
+    forward = Forward(encoder, records.bands, records.folder, spec.statistics, spec.bands)
+    return run_on_records(forward, records, split, spec.region)
+
+
+def places_of(rows: Rows) -> list[str]:
+    """A mark for each example, by which `evaluate` knows those that a model was trained on."""
+    keys = zip(rows["date"], rows["lon"].round(4), rows["lat"].round(4), strict=True)
+    return [hashlib.sha256(f"{date} {lon} {lat}".encode()).hexdigest()[:10] for date, lon, lat in keys]
+
+
+def fit_cached(rows: Rows, spec: HeadSpec, chosen: Any = slice(None)) -> FittedHead:
+    statistics = statistics_width(spec.bands) if spec.statistics else 0
+    groups = np.where(rows["date"] == "", rows["scene"], rows["date"])[chosen]
+    return fit_head(rows["outputs"][chosen], rows["label"][chosen], len(spec.classes), groups, statistics, spec.hidden)
+
+
+def _head_weights(head: FittedHead) -> Weights:
+    weights = {"head.scale/moving_mean": head.mean, "head.scale/moving_variance": head.spread**2}
+    for depth, (kernel, bias) in enumerate(head.layers, start=1):
+        name = "head.out" if depth == len(head.layers) else f"head.hidden{depth - 1}"
+        weights |= {f"{name}/kernel": kernel, f"{name}/bias": bias}
+    return weights
+
+
+def fit_by_steps(
+    encoder: Model,
+    spec: HeadSpec,
+    records: RecordSet,
+    rows: Rows,
+    head: Head,
+    schedule: Schedule,
+    views: Augmentation,
+    folder: Path,
+) -> Weights:
+    """Gradient steps on augmented views. Fine-tuning starts from the cached fit, which spares the encoder a shock."""
+    finetune = head.fit == "finetune"
+    start = fit_cached(rows, spec) if finetune else FittedHead(*standardiser(rows["outputs"]), [])
+    with loop.replicas(schedule):
+        network = build_classifier(encoder.encoder, spec)
+        assign(network, encoder.weights | _head_weights(start), fresh=("head.",))
+        for layer in network.layers:  # Norms keep their statistics: a few labels would spoil them.
+            learns = layer.name.startswith(("head.out", "head.hidden")) or (
+                finetune and isinstance(layer, keras.layers.Conv2D)
+            )
+            layer.trainable = learns and not isinstance(layer, BatchNorm)
+        size = loop.batch_size(schedule, len(rows["label"]))
+
+        def view(chips: tf.Tensor, masks: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor) -> tuple[Any, ...]:
+            chips, masks = augment(select_bands(chips, records.bands, spec.bands), masks, seed, views, spec.bands)
+            return chips, masks if spec.region else tf.ones_like(masks), labels
+
+        def loss(batch: tuple[Any, ...]) -> Any:
+            chips, masks, labels = batch
+            logits = network([chips, masks], training=True)[:, 0]
+            if spec.outputs == 1:
+                losses = tf.nn.sigmoid_cross_entropy_with_logits(labels, logits[:, 0])
+            else:
+                losses = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.cast(labels, tf.int32), logits)
+            return tf.reduce_mean(losses * tf.cast(tf.reduce_max(masks, axis=(1, 2, 3)) > 0, tf.float32))
+
+        task = loop.Task(
+            variables=network.weights,
+            loss=loss,
+            dataset=lambda seed: epoch_dataset([records], records.bands, size, seed, view),
+            steps_per_epoch=len(rows["label"]) // size,
+            identity=[
+                encoder.encoder_id,
+                records.manifest,
+                [dataclasses.asdict(p) for p in (spec, head, schedule, views)],
+            ],
+        )
+        try:
+            loop.fit(task, schedule, folder)
+        except loop.Diverged as error:
+            loop.finish(folder)
+            raise S2btError(f"{error}. No classifier was written. Lower --learning_rate.") from None
+        return weights_of(network)
+
+
+def train(
+    records: storage.PathLike,
+    out: storage.PathLike,
+    encoder: storage.PathLike | Model | None = None,
+    head: Head = Head(),
+    schedule: Schedule = Schedule(),
+    views: Augmentation = Augmentation(),
+    bands: Bands = (),
+) -> Model:
+    """Fits a classifier to the train split, on `bands` or on all that the records have."""
+    labelled, base = RecordSet.open(records), load_model(encoder).without_head()
+    spec = head_spec(base, labelled, head, bands)
+    with storage.output_folder(out, "classifier") as output:
+        rows = head_inputs(base, spec, labelled, "train")
+        if len(np.unique(np.rint(rows["label"]))) < 2:
+            raise S2btError(f"Every label in {records} is of one class. Add examples of the other.")
+        made_from = {
+            "encoder": base.encoder_id,
+            "records": labelled.manifest["made_from"],
+            "examples": len(rows["label"]),
+        }
+        made_from |= {"head": dataclasses.asdict(head), "places": places_of(rows) if labelled.regions else []}
+        if head.fit == "cached":
+            weights = base.weights | _head_weights(fit_cached(rows, spec))
+        else:
+            weights = fit_by_steps(base, spec, labelled, rows, head, schedule, views, output.folder)
+            made_from |= {"schedule": dataclasses.asdict(schedule), "views": dataclasses.asdict(views)}
+        output.commit(stage_model(Model(base.encoder, weights, spec, made_from), output))
+        loop.finish(output.folder)
+    return load_model(out)
