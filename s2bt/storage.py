@@ -9,7 +9,9 @@ import contextlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -25,14 +27,14 @@ Manifest = dict[str, Any]
 PathLike = str | os.PathLike[str]
 
 
-def read_manifest(folder: PathLike, *kinds: str) -> Manifest:
-    """The manifest of a whole, undamaged folder of one of `kinds`."""
+def read_manifest(folder: PathLike, *kinds: str, only: str = "") -> Manifest:
+    """The manifest of a folder of one of `kinds`, once its files (whose names start with `only`) are found whole."""
     folder = Path(folder)
     if (folder / READY).exists():
         raise S2btError(f"{folder} is being written, or that was interrupted. Run the command that writes it again.")
     manifest = _parse_manifest(folder, kinds)
     for name, size in manifest["files"].items():
-        if not (folder / name).is_file() or (folder / name).stat().st_size != size:
+        if name.startswith(only) and (not (folder / name).is_file() or (folder / name).stat().st_size != size):
             raise S2btError(f"{folder / name} is missing or truncated. Copy {folder} again, or remake it.")
     return manifest
 
@@ -70,12 +72,24 @@ class Output:
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
-    def commit(self, fields: Manifest, keep: tuple[str, ...] = ()) -> None:
-        """Publishes the staged files. Earlier files go, except those whose names start with one of `keep`."""
+    def current(self, name: str) -> Path:
+        """Where the newest version of a file is: staged, or else published."""
+        staged = self.folder / STAGING / name
+        return staged if staged.exists() else self.folder / name
+
+    def commit(
+        self, fields: Manifest, keep: tuple[str, ...] = (), drop: Callable[[str], bool] = lambda name: False
+    ) -> None:
+        """Publishes the staged files. Earlier files go, except those whose names start with one of `keep`.
+
+        `drop` picks files, staged or earlier, that are no longer wanted.
+        """
         staging = self.folder / STAGING
         staging.mkdir(exist_ok=True)
         files = {name: size for name, size in self.previous.get("files", {}).items() if name.startswith(keep)}
         staged = {path.relative_to(staging).as_posix(): path for path in sorted(staging.rglob("*")) if path.is_file()}
+        staged = {name: path for name, path in staged.items() if not drop(name)}
+        files = {name: size for name, size in files.items() if not drop(name)}
         self._claim(list(staged))
         files |= {name: path.stat().st_size for name, path in staged.items()}
         manifest = {"kind": self.kind, "format": FORMAT, "s2bt": __version__, **fields, "files": files}
@@ -164,6 +178,26 @@ def output_file(out: PathLike) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def save_arrays(path: Path, **arrays: Any) -> None:
+    """An .npz file, compressed lightly: `numpy.savez_compressed` is five times slower on a tile."""
+    import numpy as np
+
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.lib.format.write_array(file, np.asarray(array), allow_pickle=False)
+
+
+def load_arrays(path: Path) -> dict[str, Any]:
+    import numpy as np
+
+    try:
+        with np.load(path) as arrays:
+            return dict(arrays)
+    except (ValueError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise S2btError(f"{path} is damaged ({error}). Restore it from a copy, or make its folder again.") from None
 
 
 def cache_folder(name: str) -> Path:

@@ -29,6 +29,11 @@ def render(values: np.ndarray, have: Sequence[str], wanted: Bands = band_names.R
     return picture
 
 
+def vivid(green: np.ndarray, red: np.ndarray, nir: np.ndarray) -> np.ndarray:
+    """Natural-looking colour without the blue band, in which infrared makes leaves stand out."""
+    return render(np.stack([red, 0.8 * green + 0.17 * nir, 0.9 * green], axis=-1), band_names.RGB)
+
+
 def overview(scene: Scene, grid: Grid, side: int = 1400) -> np.ndarray:
     """A true-colour picture of `grid`, at most `side` pixels across."""
     bands = band_names.ordered(picture_bands(scene.bands))

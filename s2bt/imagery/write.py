@@ -10,16 +10,25 @@ from typing import Any
 
 import numpy as np
 import rasterio
+import rasterio.shutil
 import shapely
 from rasterio.io import MemoryFile
+from rasterio.windows import Window
 
 from s2bt.grid import Grid
 
+TILE = 512
+
 
 def write_cog(
-    path: Path, values: np.ndarray, grid: Grid, names: Sequence[str], tags: dict[str, str] | None = None
+    path: Path,
+    values: np.ndarray,
+    grid: Grid,
+    names: Sequence[str],
+    tags: dict[str, str],
+    meanings: np.ndarray | None = None,
 ) -> None:
-    """(bands, rows, columns) float32, with NaN as nodata."""
+    """(bands, rows, columns) as float32, with NaN as nodata. With `meanings`, values are positions in that."""
     profile = {
         "height": grid.height,
         "width": grid.width,
@@ -27,14 +36,27 @@ def write_cog(
         "crs": grid.crs,
         "transform": grid.transform,
     }
-    options = {"compress": "deflate", "level": 1, "overview_resampling": "average", "num_threads": "all_cpus"}
-    # Made in memory, because GDAL can close a file on a full disk without raising.
-    with rasterio.Env(GDAL_CACHEMAX=64 << 20), MemoryFile() as memory:
-        with memory.open(driver="COG", dtype="float32", nodata=np.nan, **profile, **options) as dataset:
-            dataset.write(values)
+    profile |= {"dtype": "float32", "nodata": np.nan, "tiled": True, "blockxsize": TILE, "blockysize": TILE}
+    # Made in memory, because GDAL can close a file on a full disk without raising. Blank tiles are left out.
+    with rasterio.Env(GDAL_CACHEMAX=64 << 20), MemoryFile() as draft, MemoryFile() as final:
+        with draft.open(driver="GTiff", compress="zstd", zstd_level=1, sparse_ok=True, **profile) as dataset:
+            for top in range(0, grid.height, TILE):
+                strip = values[:, top : top + TILE]
+                dataset.write(
+                    strip if meanings is None else meanings[strip], window=Window(0, top, grid.width, strip.shape[1])
+                )
             dataset.descriptions = tuple(names)
-            dataset.update_tags(**(tags or {}))
-        path.write_bytes(memory.getbuffer())
+            dataset.update_tags(**tags)
+        rasterio.shutil.copy(
+            draft.name,
+            final.name,
+            "COG",
+            compress="deflate",
+            level=1,
+            overview_resampling="average",
+            num_threads="all_cpus",
+        )
+        path.write_bytes(final.getbuffer())
 
 
 def feature(geometry: Any, properties: dict[str, Any]) -> str:

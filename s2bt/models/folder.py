@@ -37,12 +37,11 @@ class Model:
         return "classifier" if self.head else "encoder"
 
     @cached_property
-    def encoder_id(self) -> str:
-        """Equal for models whose vectors can be compared."""
+    def identity(self) -> str:
+        """A digest of the encoder's spec and of all the weights."""
         digest = hashlib.sha256(json.dumps(to_json(self.encoder), sort_keys=True).encode())
         for name in sorted(self.weights):
-            if not name.startswith("head."):
-                digest.update(np.ascontiguousarray(self.weights[name], np.float32).data)
+            digest.update(np.ascontiguousarray(self.weights[name], np.float32).data)
         return digest.hexdigest()[:16]
 
     def without_head(self) -> "Model":

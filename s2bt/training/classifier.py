@@ -113,7 +113,7 @@ def fit_by_steps(
             dataset=lambda seed: epoch_dataset([records], records.bands, size, seed, view),
             steps_per_epoch=len(rows["label"]) // size,
             identity=[
-                encoder.encoder_id,
+                encoder.identity,
                 records.manifest,
                 [dataclasses.asdict(p) for p in (spec, head, schedule, views)],
             ],
@@ -143,7 +143,7 @@ def train(
         if len(np.unique(np.rint(rows["label"]))) < 2:
             raise S2btError(f"Every label in {records} is of one class. Add examples of the other.")
         made_from = {
-            "encoder": base.encoder_id,
+            "encoder": base.identity,
             "records": labelled.manifest["made_from"],
             "examples": len(rows["label"]),
         }

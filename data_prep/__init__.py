@@ -1,0 +1,1 @@
+"""Commands that turn imagery and labels into TFRecords."""

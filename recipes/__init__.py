@@ -1,0 +1,1 @@
+"""How the bundled cover model is trained. Run from a checkout."""

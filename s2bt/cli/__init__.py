@@ -1,0 +1,1 @@
+"""The commands: each parses flags, calls the library and prints."""

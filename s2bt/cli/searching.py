@@ -1,0 +1,74 @@
+"""Commands that turn imagery into vectors and search them."""
+
+import dataclasses
+
+from s2bt.cli.command import ENCODER_HELP, REQUIRED, Command
+from s2bt.errors import S2btError
+from s2bt.imagery.source import Hints
+
+
+def embed(command: Command) -> None:
+    """Write a vector for each image in a folder, or each chip of a scene."""
+    command.flag("out", REQUIRED, "An .npz file, with the arrays ids, embeddings, lon, lat and date.")
+    command.flag("encoder", None, ENCODER_HELP)
+    command.flag("model", None, "The same as --encoder.")
+    command.flag("stride", 64, "Pixels between a scene's chips.")
+    hints = command.settings(Hints, "Imagery")
+    inputs = command.parse("FOLDER_OR_SCENE...")
+    if not command.out.endswith(".npz"):
+        raise S2btError(f"--out={command.out} must end in .npz.")
+    from s2bt.inference.embed import embed
+
+    count, width = embed(inputs, command.out, command.encoder or command.model, hints(), command.stride)[
+        "embeddings"
+    ].shape
+    command.report({"out": command.out, "count": count}, f"Wrote {count:,} vectors of {width} numbers to {command.out}")
+
+
+def index(command: Command) -> None:
+    """Index scenes or images for search. Running it again adds."""
+    command.flag("out", REQUIRED, "Folder of the index.")
+    command.flag("encoder", None, ENCODER_HELP)
+    command.flag("model", None, "The same as --encoder.")
+    command.flag("stride", 0, "Pixels between a scene's chips. Default: 32, or 64 for a scene over 1,600 km².")
+    hints = command.settings(Hints, "Imagery")
+    inputs = command.parse("FOLDER_OR_SCENE...")
+    from s2bt.retrieval.build import build_index
+
+    count = int(build_index(inputs, command.out, command.encoder or command.model, hints(), command.stride).alive.sum())
+    command.report({"out": command.out, "count": count}, f"{command.out} holds {count:,} chips.")
+
+
+def search(command: Command) -> None:
+    """Find look-alikes of a place or an image in an index."""
+    command.flag("index", REQUIRED, "Folder of the index.")
+    command.flag("lon", None, "Longitude of an indexed place.", float)
+    command.flag("lat", None, "Its latitude.", float)
+    command.flag("date", None, "Its date. Default: the latest.")
+    command.flag("image", None, "An image to search with, in place of --lon and --lat.")
+    command.flag("k", 10, "How many hits.")
+    command.flag("since", None, "Only hits from this date on.")
+    command.flag("until", None, "Only hits up to this date.")
+    command.flag("out", None, "A .png contact sheet of the hits. Default: INDEX/hits.png, and none with --json.")
+    hints = command.settings(Hints, "Imagery, for --image")
+    command.parse()
+    place = [value for value in (command.lon, command.lat) if value is not None]
+    if len(place) != (0 if command.image else 2):
+        raise S2btError("Give either --lon and --lat, or --image.")
+    if command.out and not command.out.lower().endswith(".png"):
+        raise S2btError(f"--out={command.out} must end in .png.")
+    from s2bt.retrieval.search import Index
+
+    opened = Index(command.index)
+    query = (
+        opened.like(command.image, hints()) if command.image else opened.at(place[0], place[1], command.date("date"))
+    )
+    hits = opened.search(query, command.k, command.date("since"), command.date("until"))
+    lines = [f"{'score':>6}  {'lon':>10}  {'lat':>9}  {'date':10}  id"]
+    lines += [f"{h.score:6.3f}  {h.lon or '':>10.9}  {h.lat or '':>9.8}  {h.date or '':10}  {h.id}" for h in hits]
+    if command.out or not command.json:
+        from s2bt.report.charts import write_contact_sheet
+
+        sheet = write_contact_sheet(opened.store, query, hits, command.out or opened.store.folder / "hits.png")
+        lines.append(f"Contact sheet: {sheet}")
+    command.report([dataclasses.asdict(hit) for hit in hits], "\n".join(lines))

@@ -1,0 +1,1 @@
+"""Cover, mats, hectares and change, with no training."""

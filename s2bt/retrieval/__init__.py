@@ -1,0 +1,1 @@
+"""An index of chip vectors, and search for look-alikes."""

@@ -1,0 +1,123 @@
+"""Searching an index for look-alikes of a place or of an image."""
+
+import datetime as dt
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from s2bt import bands as band_names
+from s2bt import storage
+from s2bt.errors import S2btError, listing
+from s2bt.grid import CHIP, PIXEL_M
+from s2bt.imagery.images import read_image
+from s2bt.imagery.pictures import jpeg, render
+from s2bt.imagery.source import Hints
+from s2bt.retrieval.nearest import Nearest
+from s2bt.retrieval.store import Store
+
+MAX_HITS = 10_000
+CHIP_M = CHIP * PIXEL_M
+
+
+@dataclass(frozen=True)
+class Query:
+    vector: np.ndarray = field(repr=False)
+    thumbnail: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Hit:
+    id: str
+    score: float  # A cosine: 1 is identical.
+    lon: float | None
+    lat: float | None
+    date: str | None
+    row: int
+
+
+def _metres_apart(places: np.ndarray, lon: float, lat: float) -> np.ndarray:
+    """The larger of the east and north distances, as suits square chips. Infinite for unknown places."""
+    east = ((places[:, 0] - lon + 180) % 360 - 180) * np.cos(np.radians(lat))
+    return np.nan_to_num(111_200 * np.maximum(np.abs(east), np.abs(places[:, 1] - lat)), nan=np.inf)
+
+
+class Index:
+    """Opened once, it answers any number of queries."""
+
+    def __init__(self, folder: storage.PathLike) -> None:
+        self.store = Store(folder)
+        if self.store.manifest["search_rows"] < len(self.store):
+            raise S2btError(f"The making of {folder} was interrupted. Run the same `s2bt index` again.")
+        self._nearest = Nearest(self.store)
+
+    def at(self, lon: float, lat: float, date: dt.date | None = None) -> Query:
+        """The indexed chip most nearly centred on a point: of `date`, or else of the latest date that has one."""
+        store = self.store
+        distance = np.where(store.alive, _metres_apart(store.places, lon, lat), np.inf)
+        near = np.flatnonzero(distance <= 0.6 * CHIP_M)
+        if not len(near):
+            swapped = _metres_apart(store.places, lat, lon).min() <= CHIP_M
+            remedy = "--lon and --lat look swapped" if swapped else "It is outside the scenes, or was under cloud"
+            raise S2btError(f"No indexed chip holds lon {lon}, lat {lat}. {remedy}.")
+        days = store.dates[near].astype(np.int64)
+        chosen = near[days == (np.datetime64(date, "D").astype(np.int64) if date else days.max())]
+        if not len(chosen):
+            raise S2btError(
+                f"That place is not indexed on {date}. Its dates: {listing(np.unique(store.dates[near]).tolist())}."
+            )
+        row = chosen[distance[chosen].argmin()]
+        return Query(self._nearest.unit(store.vectors(np.array([row]))[0]), store.thumbnail(row))
+
+    def like(self, image: storage.PathLike, hints: Hints = Hints()) -> Query:
+        """An image file, resized to a chip. One with fewer bands than the index is matched on its RGB features."""
+        if not Path(image).is_file():
+            raise S2btError(f"{image} is not a file. Give one image.")
+        from s2bt.inference.forward import Forward
+        from s2bt.models.folder import read_model
+
+        chip, have, _ = read_image(str(image), hints)
+        model = read_model(self.store.folder, self.store.manifest)
+        bands = tuple(band for band in self.store.bands if band in have)
+        chip = chip[..., band_names.positions(have, bands)]
+        vector = self._nearest.unit(Forward(model, bands, image)(chip[None])[0, 0])
+        if bands != self.store.bands:
+            vector[-model.encoder.spectral :] = 0
+        return Query(vector / np.linalg.norm(vector), jpeg(render(chip, bands)))
+
+    def search(
+        self, query: Query, k: int = 10, since: dt.date | None = None, until: dt.date | None = None
+    ) -> list[Hit]:
+        """The `k` most alike, best first, leaving out a chip that overlaps a better one of its date."""
+        if not 1 <= k <= MAX_HITS:
+            raise S2btError(f"--k={k} is out of range. Give 1 to {MAX_HITS:,}.")
+        allowed = self.store.alive
+        allowed = allowed & (self.store.dates >= np.datetime64(since)) if since else allowed
+        allowed = allowed & (self.store.dates <= np.datetime64(until)) if until else allowed
+        count = 10 * k
+        while True:
+            rows, scores = self._nearest.ranked(query.vector, count, allowed)
+            hits = self._distinct(rows, scores, k)
+            if len(hits) == k or len(rows) < count:
+                return hits
+            count *= 4
+
+    def _distinct(self, rows: np.ndarray, scores: np.ndarray, k: int) -> list[Hit]:
+        hits: list[Hit] = []
+        taken: dict[object, np.ndarray] = {}
+        for row, score in zip(rows, scores, strict=True):
+            number, position = self.store.locate(row)
+            segment, columns = self.store.segments[number], self.store.rows(number)
+            lon, lat = place = columns["centres"][position]
+            if "stamp" in segment:  # A scene's chip, not a single image.
+                earlier = taken.get(key := segment["date"] or number, np.empty((0, 2)))
+                if (_metres_apart(earlier, lon, lat) < 0.95 * CHIP_M).any():
+                    continue
+                taken[key] = np.vstack([earlier, place])
+            lon, lat = (None if np.isnan(value) else round(float(value), 6) for value in place)
+            hits.append(
+                Hit(str(columns["ids"][position]), round(float(score), 4), lon, lat, segment["date"] or None, int(row))
+            )
+            if len(hits) == k:
+                break
+        return hits
