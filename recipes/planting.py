@@ -102,7 +102,7 @@ def plant(
 
 
 def muddied(random: np.random.Generator, image: np.ndarray, water: np.ndarray) -> np.ndarray:
-    """The same water with, by chance, sediment, a bright bottom, a bloom, glint, the glow of banks or a veil of cloud."""
+    """The water with, by chance, sediment, a bright bottom, a bloom, glint, the glow of banks or a veil of cloud."""
     for chance, most, colour in (
         (0.35, 0.13, (0.8, 1, random.uniform(0.3, 0.9))),
         (0.1, 0.2, (1, 0.6, 0.05)),

@@ -142,9 +142,10 @@ def features(
         excess = padded.take(around, axis=1) - own_water[:, None]  # (bands, 25, N), nearest first.
         rise = excess[2] - excess[1]
         weights = np.square(np.square(np.maximum(rise, 0.01)))
+        densest_colour = np.einsum("bkn,kn->bn", excess, weights) / weights.sum(axis=0)
         peaks = np.vstack([rise[:9].max(axis=0), rise.max(axis=0), densest[:, rows // CELL, columns // CELL]])
         x = np.vstack([
-            excess[:, 0], own_water, excess[:, 1:9].mean(axis=1), np.einsum("bkn,kn->bn", excess, weights) / weights.sum(axis=0),
+            excess[:, 0], own_water, excess[:, 1:9].mean(axis=1), densest_colour,
             _sorted4(rise[1:5]), _sorted4(rise[5:9]), rise[9:].min(axis=0), rise[9:].mean(axis=0), peaks,
             rise[0] / np.maximum(peaks, 0.02) / 4,
         ])  # fmt: skip

@@ -51,7 +51,7 @@ class Ledger:
         self.memory = arrays.get("memory", np.zeros(area.grid.shape, np.uint8))
         self.last: np.ndarray | None = arrays.get("last")  # The cover of the last clear view.
         # `clear` counts the clear views, `first` and `date` are the first's and `last`'s, `latest` is of any view.
-        self.state = (
+        self.state: dict[str, Any] = (
             json.loads(arrays["state"].item()) if arrays else {"clear": 0, "first": "", "date": "", "latest": ""}
         )
 

@@ -32,7 +32,8 @@ if TYPE_CHECKING:
 
 BLOCK = 1024
 COLUMNS = ("site", "date", "status", "observed_share", "mat_ha", "mat_ha_low", "mat_ha_high", "scum_ha", "change",
-           "change_ha", "compared_with", "uncertain_ha", "water_ha", "scenes", "offsets", "model", "problem")  # fmt: skip
+           "change_ha", "compared_with", "uncertain_ha", "water_ha", "scenes", "offsets", "model",
+           "problem")  # fmt: skip
 _SHARES = np.where(np.arange(256) == UNSEEN, np.nan, np.arange(256) / FULL).astype(np.float32)
 log = logging.getLogger(__name__)
 

@@ -73,7 +73,7 @@ def _water_of(
                 seen += int(patch.seen.sum())
         except SceneFailed as error:
             fail(error)
-        clear_days += seen > 0.5 * np.count_nonzero(marks)
+        clear_days += bool(seen > 0.5 * np.count_nonzero(marks))
         for scene in here:
             scene.close()
     zones, margin = np.zeros_like(marks), round((LARGEST_M + SMALLEST_M) / grid.pixel_m) + 2

@@ -157,7 +157,7 @@ def find_sources(locations: Iterable[PathLike]) -> list[Source]:
     """Every scene at `locations`, oldest first. A location with none is an error."""
     sources: list[Source] = []
     urls, files = [], []
-    for location in map(os.fspath, locations):
+    for location in map(str, locations):
         path = Path(location)
         if is_remote(location) and redacted(location).lower().endswith(RASTERS):
             urls.append(location)

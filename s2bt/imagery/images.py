@@ -60,7 +60,7 @@ def from_8bit(rgb: np.ndarray) -> np.ndarray:
 def read_image(
     href: str, hints: Hints = Hints(), content: BytesIO | None = None
 ) -> tuple[np.ndarray, Bands, tuple[float, float] | None]:
-    """A 64x64 chip, its bands, and its centre if it has a CRS. Other sizes are resized. `content` is a picture's bytes."""
+    """The image resized to a chip, its bands, and its centre if it has a CRS. `content` is a picture's bytes."""
     if href.lower().endswith(PICTURES):
         try:
             with Image.open(content or href) as image:

@@ -60,7 +60,7 @@ class Scorer:
             full = block.observed.all(axis=(1, 2))
             if full.any():
                 found[full] = self.forward(block.values if full.all() else block.values[full], cells)
-            for some in np.array_split(np.flatnonzero(~full), 1 + len(full) // BATCH):
+            for some in np.array_split(np.flatnonzero(~full), 1 + len(found) // BATCH):
                 if len(some):
                     found[some] = self.forward(block.values[some], cells * block.observed[some, ..., None])
             seen = block.observed.reshape(-1, across, self.cell, across, self.cell).mean(axis=(2, 4)) >= 0.25

@@ -37,7 +37,7 @@ class Forward:
         self.bands = only or model.input_bands(have, holder)
         self._picked = band_names.positions(have, self.bands)
         self._whole = bool(model.head and not model.head.region)
-        self._batch = 8 if model.encoder.resize else BATCH
+        self._batch = max(8, BATCH * CHIP**2 // (model.encoder.resize or CHIP) ** 2)
         network = frozen_network(model, self.bands, statistics)
 
         def run(chips: Any, regions: Any) -> Any:

@@ -109,7 +109,8 @@ def simulate(folder: Path, seed: int = 0) -> Simulation:
     land = _mix(
         land, FIELD, np.clip(2 * _noise(random, 9) + 0.5 * _noise(random, 2), 0, 1), 1 + 0.08 * _noise(random, 3)
     )
-    hectares, labels = {}, []
+    hectares: dict[tuple[str, str], float] = {}
+    labels = []
     for step, date in enumerate(DATES):
         # South Pond is drawn down; its bare bank then grows grass, which is not a mat.
         level = np.where(depths["South Pond"] > -5, 4.0 * (step >= 2), 0.0)

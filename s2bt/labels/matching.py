@@ -3,7 +3,7 @@
 import collections
 import functools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import shapely
@@ -34,9 +34,7 @@ def search_sources(table: Table, regions: Sequence[Region], catalog: Catalog) ->
     return [source for date in dated for source in catalog.search(shapely.union_all(by_date[date]), date, date)]
 
 
-def _candidates(
-    region: Region, sources: Sequence[Source], scene_of: "functools._lru_cache_wrapper[Scene]"
-) -> list[int]:
+def _candidates(region: Region, sources: Sequence[Source], scene_of: Callable[[int], Scene]) -> list[int]:
     """By name; else by tile and sensing time, which survive reprocessing; else by date."""
     name, facts = names.plain(region.scene), names.facts_in([region.scene])
     if name and (found := [i for i, s in enumerate(sources) if name in (names.plain(s.name), names.plain(s.product))]):
@@ -68,7 +66,7 @@ def match_scenes(table: Table, regions: Sequence[Region], sources: Sequence[Sour
         inside = [scene for scene in scenes if scene.grid.touches(region.geometry)]
         if not scenes:
             problems[region.number] = (
-                f"no scene is {' or '.join(filter(None, [region.scene, region.date and f'of {region.date}']))}"
+                f"no scene is {' or '.join(filter(None, [region.scene, f'of {region.date}' * bool(region.date)]))}"
             )
         elif not inside:
             hint = swap_hint(region.geometry, [scene.grid.outline() for scene in scenes])

@@ -91,3 +91,9 @@ def build_projector(features: int, widths: Sequence[int]) -> keras.Model:
         x = layers.Dense(width, use_bias=False, name=f"projector.dense{depth}")(x)
         x = keras.ops.relu(BatchNorm(name=f"projector.bn{depth}")(x)) if depth < len(widths) else x
     return keras.Model(vector, x)
+
+
+def build_pupil(features: int, width: int) -> keras.Model:
+    """A linear map from the encoder's standardised vector to a teacher's."""
+    vector = keras.Input((features,))
+    return keras.Model(vector, layers.Dense(width, kernel_initializer="zeros")(BatchNorm()(vector)))

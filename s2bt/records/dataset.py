@@ -11,6 +11,8 @@ from s2bt.records.store import RecordSet
 
 SHUFFLE_BYTES = 1 << 30
 
+Batch = dict[str, tf.Tensor]  # `chip`, `mask`, `label` and `key`.
+
 
 def repeats(sets: Sequence[RecordSet], min_share: float) -> list[int]:
     """How often each set is shown in an epoch, so that a small one is about `min_share` of the largest."""
@@ -24,10 +26,10 @@ def _examples(records: RecordSet, bands: Bands, times: int, seed: int) -> tf.dat
     buffer = SHUFFLE_BYTES // (8192 * len(records.bands))
     placing = tf.one_hot(band_names.positions(bands, records.bands), len(bands))
 
-    def parse(batch: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    def parse(batch: tf.Tensor) -> Batch:
         parsed = records.parse(batch)
         chips = parsed["chip"] if records.bands == bands else tf.tensordot(parsed["chip"], placing, 1)
-        return chips, parsed["mask"], parsed["label"]
+        return {"chip": chips} | {name: parsed[name] for name in ("mask", "label", "key")}
 
     return serialised.shuffle(buffer, seed).repeat(times).batch(32).map(parse).unbatch()
 
@@ -37,10 +39,10 @@ def epoch_dataset(
     bands: Bands,
     batch_size: int,
     seed: int,
-    prepare: Callable[[tf.Tensor, tf.Tensor, tf.Tensor, tf.Tensor], Any],
+    prepare: Callable[[Batch, tf.Tensor], Any],
     min_share: float = 0.0,
 ) -> tf.data.Dataset:
-    """Full batches of `prepare(chips, masks, labels, seed)`. Bands that a set lacks are 0."""
+    """Full batches of `prepare(batch, seed)`. Bands that a set lacks are 0."""
     times = repeats(sets, min_share)
     parts = [_examples(records, bands, count, seed) for records, count in zip(sets, times, strict=True)]
     turns = tf.repeat(
@@ -51,7 +53,7 @@ def epoch_dataset(
     return (
         batches.enumerate()
         .map(
-            lambda step, batch: prepare(batch[0], batch[1], batch[2], tf.stack([tf.cast(seed, tf.int64), step])),
+            lambda step, batch: prepare(batch, tf.stack([tf.cast(seed, tf.int64), step])),
             num_parallel_calls=tf.data.AUTOTUNE,
         )
         .prefetch(2)

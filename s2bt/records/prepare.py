@@ -52,7 +52,7 @@ def _unknown_chips(
             centres = random.integers(0, grid.shape, (goal - made, 2))
             centres = centres[~shapely.intersects_xy(labelled, *centres.T)]
             for pixels in scene.read_many(
-                [grid.window(*(centre - CHIP // 2), CHIP, CHIP) for centre in centres], bands
+                [grid.window(row, column, CHIP, CHIP) for row, column in centres - CHIP // 2], bands
             ):
                 mask = taken[scene][random.integers(len(spots))][1]
                 if observed_here(pixels, scene)[mask].mean() > 0.9:

@@ -83,13 +83,17 @@ class RecordSet:
         return [str(self.folder / name) for name in self.manifest["splits"][split]["shards"]]
 
     def parse(self, serialised: tf.Tensor) -> dict[str, tf.Tensor]:
-        """A batch of examples as tensors, with `chip` as reflectance and `mask` as (N, 64, 64, 1)."""
+        """A batch of examples as tensors, with `chip` as reflectance and `mask` as (N, 64, 64, 1).
+
+        `key` is a hash of the whole example.
+        """
         schema = {
             key: tf.io.FixedLenFeature([], tf.string if key in _TEXTS else tf.float32) for key in _TEXTS + _NUMBERS
         }
         batch = tf.io.parse_example(serialised, schema)
         pixels = tf.reshape(tf.io.decode_raw(batch["chip"], tf.int16), (-1, CHIP, CHIP, len(self.bands)))
         mask = tf.reshape(tf.io.decode_raw(batch["mask"], tf.uint8), (-1, CHIP, CHIP, 1))
+        batch["key"] = tf.strings.to_hash_bucket_fast(serialised, 1 << 62)
         return batch | {"chip": tf.cast(pixels, tf.float32) / SCALE, "mask": tf.cast(mask, tf.float32)}
 
     def batches(self, split: str, size: int = 128, every: int = 1) -> Iterator[dict[str, np.ndarray]]:

@@ -76,7 +76,8 @@ def _tsne(vectors: np.ndarray, labels: np.ndarray, classes: Sequence[str]) -> Fi
     axes = figure.subplots()
     for label in np.unique(labels):
         name = classes[int(label)] if label == int(label) else f"weak label {label:.2g}"
-        axes.scatter(*points[labels[chosen] == label].T, s=14, alpha=0.8, linewidths=0, label=name)
+        x, y = points[labels[chosen] == label].T
+        axes.scatter(x, y, s=14, alpha=0.8, linewidths=0, label=name)
     axes.set(title="t-SNE of the features", xticks=[], yticks=[])
     figure.legend(loc="outside right center", frameon=False, markerscale=2)
     return figure

@@ -73,7 +73,8 @@ class _Writer:
 
     def add_images(self, paths: Sequence[Path], forwards: Forwards, hints: Hints) -> None:
         """An image is known by its place on disk, and is embedded again when its bytes change."""
-        store, known = self.store, {}
+        store = self.store
+        known: dict[str, tuple[str, int]] = {}
         for number in (n for n, segment in enumerate(store.segments) if "stamp" not in segment):
             rows = store.rows(number)
             known |= {

@@ -23,7 +23,7 @@ from s2bt.models.networks import build_classifier
 from s2bt.models.spec import HeadSpec
 from s2bt.models.weights import Weights, assign, weights_of
 from s2bt.records.augment import augment
-from s2bt.records.dataset import epoch_dataset
+from s2bt.records.dataset import Batch, epoch_dataset
 from s2bt.records.options import Augmentation
 from s2bt.records.store import RecordSet
 from s2bt.training import loop
@@ -94,9 +94,11 @@ def fit_by_steps(
             layer.trainable = learns and not isinstance(layer, BatchNorm)
         size = loop.batch_size(schedule, len(rows["label"]))
 
-        def view(chips: tf.Tensor, masks: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor) -> tuple[Any, ...]:
-            chips, masks = augment(select_bands(chips, records.bands, spec.bands), masks, seed, views, spec.bands)
-            return chips, masks if spec.region else tf.ones_like(masks), labels
+        def view(batch: Batch, seed: tf.Tensor) -> tuple[Any, ...]:
+            chips, masks = augment(
+                select_bands(batch["chip"], records.bands, spec.bands), batch["mask"], seed, views, spec.bands
+            )
+            return chips, masks if spec.region else tf.ones_like(masks), batch["label"]
 
         def loss(batch: tuple[Any, ...]) -> Any:
             chips, masks, labels = batch

@@ -83,7 +83,7 @@ def _refitting(model: Model, spec: HeadSpec, records: RecordSet, rows: Rows) -> 
 
     def predict(train: np.ndarray, test: np.ndarray) -> np.ndarray:
         with tempfile.TemporaryDirectory() as scratch:
-            examples = (Example(chips[i], "", rows["label"][i], masks[i, ..., 0]) for i in train)
+            examples = (Example(chips[i], "", float(rows["label"][i]), masks[i, ..., 0]) for i in train)
             subset = write_records(Path(scratch, "records"), examples, records.bands, {}, spec.classes, regions=True)
             seen = {key: column[train] for key, column in rows.items()}
             weights = fit_by_steps(encoder, spec, subset, seen, head, schedule, views, Path(scratch))
@@ -104,10 +104,10 @@ def _on_regions(model: Model, spec: HeadSpec, records: RecordSet) -> Evaluation:
         methods[name] = lambda train, test, x=x: fit_head(
             x[train], labels[train], classes, groups[train]
         ).probabilities(x[test])  # type: ignore[misc]
+    firm = ~np.isclose(labels, WEAK_LABEL)
     scores: dict[str, Any] = {}
     if model.head and not set(model.made_from["places"]) & set(places_of(rows)):
         outputs = run_on_records(Forward(model, records.bands, records.folder), records, "train")["outputs"]
-        firm = ~np.isclose(labels, WEAK_LABEL)
         own = metrics.summarise(np.rint(labels[firm]).astype(int), metrics.decide(outputs[firm]), classes)
         folds = protocols["dates"] or protocols["places"]
         rivals = {name: _cross_validated(method, folds, labels, classes) for name, method in methods.items()}
@@ -120,6 +120,8 @@ def _on_regions(model: Model, spec: HeadSpec, records: RecordSet) -> Evaluation:
             found = {method: _cross_validated(predict, folds, labels, classes) for method, predict in methods.items()}
             if found["model"]:
                 scores[f"held-out {name}"] = found
+                if left := int(firm.sum()) - found["model"]["count"]:
+                    notes.append(f"With {name} held out, {left} regions had too few others to learn from.")
             else:
                 notes.append(f"There are too few {name} to hold any out.")
     if not scores:

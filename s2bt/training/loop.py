@@ -76,7 +76,10 @@ def step_function(task: Task, optimizer: Any) -> Callable[[Any], Any]:
         optimizer.apply(tape.gradient(scaled, [variable.value for variable in learning]), learning)
         return loss
 
-    return tf.function(lambda batch: strategy.reduce("SUM", strategy.run(replica_step, (batch,)), axis=None))
+    def step(batch: Any) -> Any:
+        return strategy.reduce("SUM", strategy.run(replica_step, (batch,)), axis=None)
+
+    return tf.function(step, autograph=False)
 
 
 class _Checkpoint:

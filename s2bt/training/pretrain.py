@@ -1,5 +1,6 @@
 """Barlow Twins pretraining of an encoder."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,16 +15,17 @@ from s2bt.errors import S2btError
 from s2bt.evaluation import probes
 from s2bt.models.folder import Model, load_model, stage_model
 from s2bt.models.layers import select_bands
-from s2bt.models.networks import build_encoder, build_projector
+from s2bt.models.networks import build_encoder, build_projector, build_pupil
 from s2bt.models.spec import EncoderSpec
 from s2bt.models.weights import Weights, assign, weights_of
 from s2bt.records.augment import augment
-from s2bt.records.dataset import epoch_dataset, repeats
+from s2bt.records.dataset import Batch, epoch_dataset, repeats
 from s2bt.records.options import Augmentation
 from s2bt.records.store import RecordSet
 from s2bt.training import loop
 from s2bt.training.barlow import barlow_loss
 from s2bt.training.recipes import Pretraining, Schedule
+from s2bt.training.teacher import Teacher
 
 PROBE_CHIPS = 2000
 COLLAPSED_RANK = 1.5
@@ -51,23 +53,25 @@ def pretrain(
         "bands": used,
         **{key: value for part in (recipe, schedule, views) for key, value in dataclasses.asdict(part).items()},
     }
-    with storage.output_folder(out, "encoder") as output, loop.replicas(schedule, strategy):
+    if recipe.teacher_size and not weights:
+        raise S2btError("--teacher_size needs a trained start. Give --init=imagenet, or leave it out.")
+    with storage.output_folder(out, "encoder") as output, contextlib.ExitStack() as stack:
+        teacher = Teacher(Model(spec, weights), recipe.teacher_size, sets) if recipe.teacher_size else None
+        stack.enter_context(loop.replicas(schedule, strategy))
         encoder = build_encoder(spec, used)
         assign(encoder, weights, fresh=("spectral.",) if weights else ("",))
-        if recipe.frozen_stages:
-            frozen = ("conv1", "bn1", *(f"layer{stage + 1}." for stage in range(recipe.frozen_stages)))
-            for layer in encoder.layers:
-                layer.trainable = not layer.name.startswith(frozen)
         projector = build_projector(encoder.output.shape[-1], recipe.projector)
+        pupil = teacher and build_pupil(encoder.output.shape[-1], teacher.width)
         examples = sum(s.counts.get("train", 0) * n for s, n in zip(sets, repeats(sets, recipe.min_share), strict=True))
         size = loop.batch_size(schedule, examples)
 
-        def two_views(chips: tf.Tensor, _masks: tf.Tensor, _labels: tf.Tensor, seed: tf.Tensor) -> tuple[Any, ...]:
-            return tuple(augment(chips, None, part, views, used)[0] for part in tf.unstack(tf.random.split(seed)))
+        def two_views(batch: Batch, seed: tf.Tensor) -> tuple[Any, ...]:
+            pair = [augment(batch["chip"], None, part, views, used)[0] for part in tf.unstack(tf.random.split(seed))]
+            return (*pair, teacher(batch["key"])) if teacher else tuple(pair)
 
         task = loop.Task(
-            variables=[*encoder.weights, *projector.weights],
-            loss=twin_loss(encoder, projector, recipe.off_diagonal),
+            variables=[*encoder.weights, *projector.weights, *(pupil.weights if pupil else [])],
+            loss=twin_loss(encoder, projector, recipe.off_diagonal, pupil, recipe.teacher_weight),
             dataset=lambda seed: epoch_dataset(sets, used, size, seed, two_views, recipe.min_share),
             steps_per_epoch=examples // size,
             identity=[made_from, [each.manifest["files"] for each in sets]],
@@ -89,10 +93,19 @@ def pretrain(
     return load_model(out)
 
 
-def twin_loss(encoder: Any, projector: Any, off_diagonal: float) -> Callable[[Any], Any]:
-    def loss(views: Any) -> Any:
-        first, second = (projector(_vectors(encoder, view, training=True), training=True) for view in views)
-        return barlow_loss(first, second, off_diagonal)
+def twin_loss(
+    encoder: Any, projector: Any, off_diagonal: float, pupil: Any = None, weight: float = 0
+) -> Callable[[Any], Any]:
+    """Barlow Twins on a batch's two views. With a `pupil` layer, also its squared error on the teacher's vectors."""
+
+    def loss(batch: Any) -> Any:
+        vectors = [_vectors(encoder, view, training=True) for view in batch[:2]]
+        first, second = (projector(vector, training=True) for vector in vectors)
+        total = barlow_loss(first, second, off_diagonal)
+        for vector in vectors if pupil else ():
+            error = tf.cast(pupil(vector, training=True), tf.float32) - batch[2]
+            total += weight / 2 * tf.reduce_mean(tf.reduce_sum(tf.square(error), axis=1))
+        return total
 
     return loss
 
@@ -137,7 +150,7 @@ def _sample(records: RecordSet, bands: Bands) -> tuple[np.ndarray, np.ndarray]:
 def _probe(encoder: Any, records: RecordSet, bands: Bands, every: int, last: int) -> Callable[[int], dict[str, float]]:
     """Rank, and kNN accuracy where there are labels. Labels are only logged: they never steer training."""
     chips, labels = _sample(records, bands)
-    embed = tf.function(lambda batch: _vectors(encoder, batch, training=False), reduce_retracing=True)
+    embed = tf.function(lambda batch: _vectors(encoder, batch, training=False), reduce_retracing=True, autograph=False)
 
     def probe(epoch: int) -> dict[str, float]:
         if epoch % every and epoch != last:
