@@ -87,8 +87,8 @@ def test_a_shore_finds_shores(data, cli):
     pixels = open_scene(brazil).read()
     water = pixels["B03"] > pixels["B11"]
     cli("index", brazil, "--out=i", "--stride=64")
-    lon, lat = pixels.grid.window(416, 160, 32, 32).centre
-    assert 0.15 < water[416:448, 160:192].mean() < 0.85
+    left = next(column for column in range(0, 992, 32) if 0.3 < water[416:448, column : column + 32].mean() < 0.7)
+    lon, lat = pixels.grid.window(416, left, 32, 32).centre
     for hit in cli("search", "--index=i", f"--lon={lon}", f"--lat={lat}", "--json").json:
         row, column = (int(part) // 2 for part in hit["id"].split(":")[1:])
         assert 0.03 < water[row : row + 32, column : column + 32].mean() < 0.97

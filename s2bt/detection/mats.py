@@ -13,7 +13,9 @@ from scipy import ndimage
 from s2bt.detection.area import ENCLOSED, Area
 from s2bt.detection.cover import spread3
 from s2bt.detection.ledger import UNSEEN, Reading
+from s2bt.detection.mosaic import SceneFailed
 from s2bt.detection.view import FULL, REJECTED, SCUM, View
+from s2bt.errors import S2btError
 from s2bt.imagery.chips import cut_regions
 from s2bt.imagery.scene import Scene
 from s2bt.imagery.write import feature
@@ -65,7 +67,10 @@ def screen(area: Area, view: View, scenes: Sequence[Scene], scorer: "Scorer") ->
         bands, unseen = scorer.model.input_bands(scene.bands, scene), []
         for start in range(0, len(waiting), 256):
             batch = waiting[start : start + 256]
-            cuts = cut_regions(scene, [mat.outline for mat in batch], bands)
+            try:
+                cuts = cut_regions(scene, [mat.outline for mat in batch], bands)
+            except S2btError as error:
+                raise SceneFailed(scene, error) from None
             scores = scorer.regions(
                 [pixels.chip() for pixels, _ in cuts], [mask & pixels.valid for pixels, mask in cuts]
             )

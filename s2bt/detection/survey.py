@@ -99,14 +99,14 @@ class Survey:
         while scenes or overcast:
             try:
                 view, picture = look(area, day, scenes, self.block)
+                if self.scorer:
+                    screen(area, view, scenes, self.scorer)
             except SceneFailed as error:
                 self.fail(error.scene.name, error)
                 scenes.remove(error.scene)
                 failed.append(error.scene.name)
                 continue
             view.about["scenes"] += overcast
-            if self.scorer:
-                screen(area, view, scenes, self.scorer)
             view.save(self.output.path(self.history(area.name, f"{day}.npz")))
             if np.bitwise_or.reduce(view.marks, axis=None) & SEEN:
                 self.output.path(self.history(area.name, f"{day}.jpg")).write_bytes(jpeg(picture, 92))

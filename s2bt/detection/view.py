@@ -47,7 +47,7 @@ class View:
 def _bare(patch: Patch) -> np.ndarray:
     """Soil, sand and mud: redder than green, no darker in the infrared than water would be, and without leaves."""
     green, red, nir = patch.values
-    bare = patch.seen & (red > green) & (nir > 0.9 * red) & (nir < 1.8 * red) & (nir > 0.08)
+    bare = patch.seen & (red > 1.15 * green) & (nir > 0.9 * red) & (nir < 1.8 * red) & (nir > 0.08)
     return bare if patch.swir is None else bare & (patch.swir > 0.3 * nir)
 
 

@@ -2,12 +2,14 @@
 
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
+from threadpoolctl import threadpool_limits
 
 from s2bt.evaluation import splits
 
@@ -27,6 +29,11 @@ class FittedHead:
         for depth, (kernel, bias) in enumerate(self.layers):
             x = (np.maximum(x, 0) if depth else x) @ kernel + bias
         return special.expit(x) if x.shape[1] == 1 else special.softmax(x, axis=1)
+
+
+def threads_for(rows: int) -> Any:
+    """A context that keeps a small fit on one thread: more of them only wait for each other."""
+    return threadpool_limits(1 if rows <= SEARCH_UP_TO else None)
 
 
 def standardiser(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -95,5 +102,6 @@ def fit_head(
         )
 
     search = not hidden and len(labels) <= SEARCH_UP_TO
-    setting = min(_SETTINGS if mixed else _SETTINGS[:3], key=held_out_loss) if search else USUAL
-    return _fit(features, labels, classes, statistics, setting, hidden)
+    with threads_for(len(labels)):
+        setting = min(_SETTINGS if mixed else _SETTINGS[:3], key=held_out_loss) if search else USUAL
+        return _fit(features, labels, classes, statistics, setting, hidden)

@@ -5,6 +5,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import StandardScaler
 
+from s2bt.evaluation.fitting import threads_for
+
 FEW_LABELS = (20, 50, 140, 500)
 DRAWS = 10
 
@@ -30,7 +32,8 @@ def leave_one_out_knn(vectors: np.ndarray, labels: np.ndarray, k: int = 5) -> fl
 
 def _linear(train: np.ndarray, labels: np.ndarray, test: np.ndarray) -> np.ndarray:
     # The penalty grows with the width, so that 20 statistics and 2,000 features are both fitted fairly.
-    return LogisticRegression(C=100 / train.shape[1], max_iter=1000).fit(train, labels).predict(test)
+    with threads_for(len(train)):
+        return LogisticRegression(C=100 / train.shape[1], max_iter=1000).fit(train, labels).predict(test)
 
 
 def probe(

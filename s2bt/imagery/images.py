@@ -18,17 +18,16 @@ from s2bt.imagery.raster import Raster
 from s2bt.imagery.scene import Scene
 from s2bt.imagery.source import Hints, Source
 
-MAX_CHIP_SIDE = 128  # A georeferenced raster larger than this is a scene, and is cut into chips.
-
 
 def _is_image(path: Path) -> bool:
+    """A georeferenced raster of any other size than a chip's is a scene, and is cut up at 10 m."""
     if path.suffix.lower() in PICTURES:
         return True
     if names.split_band(path.stem)[0] and "GRANULE" in path.parts:
         return False
     raster = Raster(str(path))
     raster.close()
-    return raster.count >= 3 and (not raster.grid.crs or max(raster.grid.shape) <= MAX_CHIP_SIDE)
+    return raster.count >= 3 and (not raster.grid.crs or raster.grid.shape == (CHIP, CHIP))
 
 
 def find_images(location: str) -> list[Path]:

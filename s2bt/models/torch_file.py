@@ -21,6 +21,9 @@ class _Ignored:
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         pass
 
+    def __call__(self, *args: Any) -> "_Ignored":
+        return self
+
     def __setstate__(self, state: Any) -> None:
         pass
 

@@ -11,7 +11,7 @@ import keras
 import numpy as np
 
 from s2bt import progress, storage
-from s2bt.bands import Bands
+from s2bt.bands import Bands, positions
 from s2bt.errors import S2btError
 from s2bt.evaluation import metrics, probes, splits
 from s2bt.evaluation.baselines import region_indices
@@ -43,8 +43,8 @@ class Evaluation:
 def _baseline_features(records: RecordSet, split: str, bands: Bands) -> dict[str, np.ndarray]:
     layer, parts = BandStatistics(bands), []
     for batch in records.batches(split):
-        chips = batch["chip"][..., [records.bands.index(band) for band in bands]]
-        indices = region_indices(chips, batch["mask"], bands) if records.regions else {}
+        chips = batch["chip"][..., positions(records.bands, bands)]
+        indices = region_indices(batch["chip"], batch["mask"], records.bands) if records.regions else {}
         parts.append(
             {name: v[:, None] for name, v in indices.items()}
             | {"band statistics": layer(chips, batch["mask"]).numpy()[:, 0]}
