@@ -1,6 +1,7 @@
-"""Progress bars on standard error, drawn only on a terminal."""
+"""Long loops: progress bars on a terminal's standard error, and work overlapped on threads."""
 
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -11,6 +12,15 @@ T = TypeVar("T")
 
 def bar(items: Iterable[T] | None, label: str, total: int | None = None, unit: str = "it") -> Any:
     return tqdm(items, desc=label, total=total, unit=unit, disable=None, leave=False, dynamic_ncols=True)
+
+
+def each(work: Callable[[T], object], items: Sequence[T], label: str, unit: str) -> None:
+    """Does independent jobs on a few threads, so that one's reading overlaps another's computing."""
+    from threadpoolctl import threadpool_limits
+
+    with ThreadPoolExecutor(min(4, 1 + (os.cpu_count() or 1))) as pool, threadpool_limits(1, "blas"):
+        for _ in bar(pool.map(work, items), label, len(items), unit):
+            pass
 
 
 def ahead(items: Iterable[T]) -> Iterator[T]:

@@ -34,6 +34,21 @@ class Mat:
     hectares: float
 
 
+def _outlines(labels: np.ndarray, transform: Affine) -> np.ndarray:
+    """A valid MultiPolygon for each label: parts that meet only at a corner stay apart."""
+    shapes = sorted(features.shapes(labels, labels > 0, transform=transform), key=lambda shape: shape[1])
+    rings = [ring for shape, _ in shapes for ring in shape["coordinates"]]
+    counts = (
+        [len(ring) for ring in rings],
+        [len(shape["coordinates"]) for shape, _ in shapes],
+        np.bincount([int(label) for _, label in shapes])[1:],
+    )
+    points = np.array([point for ring in rings for point in ring])
+    return shapely.from_ragged_array(
+        shapely.GeometryType.MULTIPOLYGON, points, [np.cumsum([0, *each]) for each in counts]
+    )
+
+
 def find_mats(area: Area, cover: np.ndarray) -> Iterator[Mat]:
     dense = (cover >= FULL // 2) & (cover != UNSEEN)
     filled = np.flatnonzero(dense.any(axis=1))
@@ -43,10 +58,7 @@ def find_mats(area: Area, cover: np.ndarray) -> Iterator[Mat]:
         top, left = max(run[0] - 1, 0), max(used[0] - 1, 0)
         band = np.s_[top : run[-1] + 2, left : used[-1] + 2]
         labels, _ = ndimage.label(dense[band], _EIGHT)
-        shapes: dict[int, list[Any]] = {}
-        for shape, label in features.shapes(labels, dense[band], transform=Affine.translation(left, top)):
-            shapes.setdefault(int(label), []).append(shapely.Polygon(shape["coordinates"][0], shape["coordinates"][1:]))
-        outlines = [parts[0] if len(parts) == 1 else shapely.MultiPolygon(parts) for _, parts in sorted(shapes.items())]
+        outlines = _outlines(labels, Affine.translation(left, top))
         for label, (box, outline) in enumerate(
             zip(ndimage.find_objects(labels), area.grid.to_lonlat(outlines), strict=True), start=1
         ):

@@ -23,7 +23,8 @@ SEEN, OPEN, BARE, FRINGE, SCUM, REJECTED = (np.uint8(1 << bit) for bit in range(
 PICTURE_SIDE = 2400
 FRINGE_M = 25  # A bank's green spills about this far into the water: blur, misregistration and overhang.
 SCUM_RATIO = 0.17  # Leaves reflect a third as much SWIR as NIR, and scum, being wet, a tenth.
-MARGIN = cover.REACH + 24
+MARGIN = cover.REACH + 24  # Pixels read past a block, so that its seams do not show.
+BANK = 8  # Pixels read past the site.
 
 
 @dataclass
@@ -80,6 +81,20 @@ def _measure(patch: Patch, inside: np.ndarray, pixel_m: float) -> tuple[np.ndarr
     return np.rint(found * FULL).astype(np.uint8), marks * inside
 
 
+def _blocks(area: Area, size: int) -> list[tuple[tuple[slice, slice], tuple[int, int, int, int]]]:
+    """Each block that holds water, and the (row, column, height, width) to read for it."""
+    found = []
+    for row, column, window in area.grid.blocks(size):
+        place = np.s_[row : row + window.height, column : column + window.width]
+        if area.zones[place].any():
+            top, left = (max(side.start - MARGIN, -BANK) for side in place)
+            bottom, right = (
+                min(side.stop + MARGIN, end + BANK) for side, end in zip(place, area.grid.shape, strict=True)
+            )
+            found.append((place, (top, left, bottom - top, right - left)))
+    return found
+
+
 def look(area: Area, day: str, scenes: Sequence[Scene], block: int) -> tuple[View, np.ndarray]:
     """The view of an area in one day's scenes, and a picture of it. Only blocks that hold water are read."""
     mosaic, grid = Mosaic(scenes, area.grid), area.grid
@@ -91,25 +106,14 @@ def look(area: Area, day: str, scenes: Sequence[Scene], block: int) -> tuple[Vie
         "swir": mosaic.swir,
     }
     view = View(np.zeros(grid.shape, np.uint8), np.zeros(grid.shape, np.uint8), about)
-    step = picture_step(area)
+    step = -(-max(grid.shape) // PICTURE_SIDE)
     picture = np.full((*view.cover[::step, ::step].shape, 3), NO_DATA, np.uint8)
-    wanted = [
-        (row, column, window)
-        for row, column, window in grid.blocks(block)
-        if area.zones[row : row + block, column : column + block].any()
-    ]
-    patches = ((row, column, window, mosaic.read(window.padded(MARGIN))) for row, column, window in wanted if scenes)
-    for row, column, window, patch in progress.ahead(patches):
-        inside = window_of(area.zones, row - MARGIN, column - MARGIN, *patch.seen.shape) > 0
-        core, place = (
-            np.s_[MARGIN:-MARGIN, MARGIN:-MARGIN],
-            np.s_[row : row + window.height, column : column + window.width],
-        )
-        view.cover[place], view.marks[place] = (part[core] for part in _measure(patch, inside, grid.pixel_m))
-        shown = patch.values[:, MARGIN + -row % step : -MARGIN : step, MARGIN + -column % step : -MARGIN : step]
-        picture[-(-row // step) :, -(-column // step) :][: shown.shape[1], : shown.shape[2]] = vivid(*shown)
+    blocks = _blocks(area, block) if scenes else []
+    for place, around, patch in progress.ahead((p, a, mosaic.read(grid.window(*a))) for p, a in blocks):
+        core = tuple(slice(side.start - start, side.stop - start) for side, start in zip(place, around, strict=False))
+        found, marks = _measure(patch, window_of(area.zones, *around) > 0, grid.pixel_m)
+        view.cover[place], view.marks[place] = found[core], marks[core]
+        rows, columns = (-(-side.start // step) for side in place)
+        shown = patch.values[:, *core][:, -place[0].start % step :: step, -place[1].start % step :: step]
+        picture[rows : rows + shown.shape[1], columns : columns + shown.shape[2]] = vivid(*shown)
     return view, picture
-
-
-def picture_step(area: Area) -> int:
-    return -(-max(area.grid.shape) // PICTURE_SIDE)

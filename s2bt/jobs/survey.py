@@ -93,7 +93,8 @@ def _shows(scene: Scene, site: Site) -> bool:
 
 def _observe_sites(survey: Survey, sites: Sequence[Site], date: str, day: _Day) -> None:
     """North to south, so that sites that share a block of a file find it decoded."""
-    for site in sorted(sites, key=lambda site: -site.outline.bounds[3]):
+
+    def observe(site: Site) -> None:
         scenes, overcast = ([scene for scene in each if _shows(scene, site)] for each in (day.scenes, day.overcast))
         failed = [s.name for s in day.failed if s.footprint is None or s.footprint.intersects(site.outline)]
         if scenes or overcast:
@@ -101,14 +102,15 @@ def _observe_sites(survey: Survey, sites: Sequence[Site], date: str, day: _Day) 
             survey.observe(area, date, scenes, [scene.name for scene in overcast], failed)
         else:
             survey.note_failures(site.name, date, failed)
+
+    progress.each(observe, sorted(sites, key=lambda site: -site.outline.bounds[3]), date, "site")
     for scene in day.scenes:
         scene.close()
 
 
 def _finish(survey: Survey, sites: Sequence[Site], title: str) -> Outcome:
-    for site in progress.bar(sites, "Measuring", unit="site"):
-        if survey.sites[site.name]["due"] is not None:
-            survey.settle(survey.area_of(site))
+    due = [site for site in sites if survey.sites[site.name]["due"] is not None]
+    progress.each(lambda site: survey.settle(survey.area_of(site)), due, "Measuring", "site")
     survey.stage_tables()
     write_report(survey, survey.output.path("report.html"), title)
     survey.commit()

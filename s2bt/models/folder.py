@@ -56,11 +56,14 @@ class Model:
 
 
 def stage_model(model: Model, output: storage.Output, half: bool = False) -> storage.Manifest:
-    """Stages the weights and returns the manifest's fields. `half` stores convolution kernels as float16."""
-    arrays = {
-        name: np.ascontiguousarray(array, np.float16 if half and array.ndim == 4 else np.float32)
-        for name, array in model.weights.items()
-    }
+    """Stages the weights and returns the manifest's fields.
+
+    A convolution's kernel is stored as float16 if that loses nothing, or if `half`.
+    """
+    arrays = {}
+    for name, array in model.weights.items():
+        halved = array.ndim == 4 and (half or np.array_equal(array.astype(np.float16), array))
+        arrays[name] = np.ascontiguousarray(array, np.float16 if halved else np.float32)
     output.path(WEIGHTS).write_bytes(safetensors.numpy.save(arrays))
     return {
         "bands": model.head.bands if model.head else model.encoder.accepted,

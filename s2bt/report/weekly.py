@@ -8,7 +8,7 @@ from typing import Any
 
 import jinja2
 
-from s2bt import __version__
+from s2bt import __version__, progress
 from s2bt.detection.ledger import LEAST_HA
 from s2bt.detection.survey import Row, Survey
 from s2bt.report.crops import outlined
@@ -91,8 +91,7 @@ def _add_pictures(survey: Survey, site: dict[str, Any]) -> None:
 
 def write_report(survey: Survey, path: Path, title: str) -> None:
     sites = sorted((_site(survey, name) for name in survey.sites), key=_rank)
-    for site in sites[:PICTURED_SITES]:
-        _add_pictures(survey, site)
+    progress.each(lambda site: _add_pictures(survey, site), sites[:PICTURED_SITES], "Pictures", "site")
     days = sorted({row["date"] for site in sites for row in site["rows"]})
     pages = jinja2.Environment(loader=jinja2.PackageLoader("s2bt.report"), autoescape=True)
     pages.filters |= {"ha": hectares, "day": _long_date}
