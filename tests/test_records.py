@@ -57,6 +57,16 @@ def test_eurosat_is_downloaded_and_checked(copy, cli, server, monkeypatch):
     np.testing.assert_allclose(first("r", "test")["chip"][0, 0, 0], [0.02, 0.03, 0.04])
 
 
+def test_eurosat_without_its_lists_says_that_the_split_is_not_standard(copy, cli, server, monkeypatch):
+    Path("eurosat-train.txt").unlink()
+    monkeypatch.setattr(eurosat, "MIRROR", server.url)
+    assert "not the standard one" in cli("eurosat", "--source=rgb", "--out=r").err
+    assert (sum(RecordSet.open("r").counts.values()), RecordSet.open("r").manifest["made_from"]["splits"]) == (
+        4,
+        "hash",
+    )
+
+
 def test_eurosat_from_rows_in_the_layout_of_tensorflow_datasets(copy, cli, monkeypatch):
     rows = {"filename": ["Forest_1.tif", "River_2.tif"], "sentinel2": np.tile(IN_FILES.astype("f4"), (2, 64, 64, 1))}
     monkeypatch.setitem(

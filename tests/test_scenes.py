@@ -180,6 +180,25 @@ def test_nodata_is_masked_before_the_offset_and_negative_reflectance_is_kept():
     assert not pixels.values[:, :5].any()
 
 
+@pytest.mark.parametrize("metres", [4, 20, 33])
+def test_resampling_never_blends_nodata_into_the_edge(metres):
+    values = (300 * (disc(40, 40, 30, 80) > 0)).astype("uint16")
+    scene = open_scene(write_raster("B04.tif", values, north_up(metres)))
+    pixels = scene.read(scene.grid.metric().padded(3))
+    np.testing.assert_allclose(pixels["B04"][pixels.valid], 0.03, atol=1e-6)
+    assert pixels.valid.sum() * 100 == pytest.approx((values > 0).sum() * metres**2, rel=0.03)
+
+
+@pytest.mark.parametrize("removed", [False, True])
+def test_ringing_in_overviews_is_not_taken_for_dark_pixels(removed):
+    shores = np.random.default_rng(0).random((150, 150)) < 0.5
+    values = np.kron(np.where(shores, 50, 5000), np.ones((12, 12))).astype("uint16")
+    safe = write_safe(".", L2A, {"B08": values}, resolutions=5)
+    if removed:
+        write_raster(next(safe.rglob("*.jp2")), values, driver="JP2OpenJPEG", resolutions=5)
+    assert open_scene(safe).radiometry.offset == (0 if removed else -1000)
+
+
 def test_what_the_pixels_cannot_settle_names_the_flag(cli):
     desert = write_raster("desert.tif", lake((SAND, 1)) + 600, names=FIVE)
     assert "--offset=-1000" in cli("inspect", desert, status=1).err

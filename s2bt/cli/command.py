@@ -172,5 +172,6 @@ def run(name: str, function: Callable[[Command], int | None], argv: Sequence[str
     except Exception as error:
         if (message := _explained(error)) is None:
             raise
-        print(f"Error: {redacted(message)}", file=sys.stderr)
+        printable = "".join(c if c.isprintable() or c == "\n" else "?" for c in redacted(message))
+        print(f"Error: {printable}", file=sys.stderr)
         raise SystemExit(1) from None

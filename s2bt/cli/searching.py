@@ -65,7 +65,9 @@ def search(command: Command) -> None:
     )
     hits = opened.search(query, command.k, command.date("since"), command.date("until"))
     lines = [f"{'score':>6}  {'lon':>10}  {'lat':>9}  {'date':10}  id"]
-    lines += [f"{h.score:6.3f}  {h.lon or '':>10.9}  {h.lat or '':>9.8}  {h.date or '':10}  {h.id}" for h in hits]
+    for hit in hits:
+        where = "" if hit.lon is None else f"{hit.lon:10.5f}  {hit.lat:9.5f}"
+        lines.append(f"{hit.score:6.3f}  {where:21}  {hit.date or '':10}  {hit.id}")
     if command.out or not command.json:
         from s2bt.report.charts import write_contact_sheet
 

@@ -35,7 +35,9 @@ def shown(href: str) -> str:
 def retry_policy() -> Any:
     from urllib3 import Retry
 
-    return Retry(RETRIES, backoff_factor=BACKOFF_S, status_forcelist=(429, 500, 502, 503, 504), allowed_methods=None)
+    return Retry(
+        RETRIES, connect=3, backoff_factor=BACKOFF_S, status_forcelist=(429, 500, 502, 503, 504), allowed_methods=None
+    )
 
 
 def session() -> Any:

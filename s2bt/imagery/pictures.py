@@ -11,20 +11,17 @@ from s2bt.bands import GREEN, NIR, RED, Bands
 from s2bt.grid import Grid
 from s2bt.imagery.scene import Scene
 
-FALSE_COLOUR = (NIR, RED, GREEN)
 NO_DATA = 232
 
 
-def picture_bands(have: Sequence[str], wanted: Bands = band_names.RGB) -> Bands:
-    return next((choice for choice in (wanted, band_names.RGB) if set(choice) <= set(have)), (have[0],) * 3)
+def _shown(have: Sequence[str]) -> Bands:
+    return band_names.RGB if set(band_names.RGB) <= set(have) else (have[0],) * 3
 
 
-def render(values: np.ndarray, have: Sequence[str], wanted: Bands = band_names.RGB) -> np.ndarray:
+def render(values: np.ndarray, have: Sequence[str]) -> np.ndarray:
     """(..., bands) reflectance as (..., 3) bytes. The stretch is fixed, so that dates can be compared."""
-    shown = picture_bands(have, wanted)
-    white = np.array([0.5 if band == NIR else 0.27 for band in shown], np.float32)
-    picked = values[..., band_names.positions(have, shown)]
-    picture = (255 * np.clip(picked / white, 0, 1) ** 0.6).astype(np.uint8)
+    picked = values[..., band_names.positions(have, _shown(have))]
+    picture = (255 * np.clip(picked / np.float32(band_names.WHITE_8BIT), 0, 1) ** 0.6).astype(np.uint8)
     picture[~picked.any(axis=-1)] = NO_DATA
     return picture
 
@@ -35,9 +32,12 @@ def vivid(green: np.ndarray, red: np.ndarray, nir: np.ndarray) -> np.ndarray:
 
 
 def overview(scene: Scene, grid: Grid, side: int = 1400) -> np.ndarray:
-    """A true-colour picture of `grid`, at most `side` pixels across."""
-    bands = band_names.ordered(picture_bands(scene.bands))
-    return render(scene.read(grid.coarsened(-(-max(grid.shape) // side)), bands, rough=True).chip(), bands)
+    """A picture of `grid`, at most `side` pixels across."""
+    grid = grid.coarsened(-(-max(grid.shape) // side))
+    if {GREEN, RED, NIR} <= set(scene.bands):
+        return vivid(*scene.read(grid, (GREEN, RED, NIR), rough=True).values)
+    bands = band_names.ordered(_shown(scene.bands))
+    return render(scene.read(grid, bands, rough=True).chip(), bands)
 
 
 def jpeg(picture: np.ndarray | Image.Image, quality: int = 88) -> bytes:

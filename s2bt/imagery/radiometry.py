@@ -58,7 +58,7 @@ def _darkest(values: np.ndarray) -> float:
 
 def _telling(bands: Sequence[str]) -> list[str]:
     """The bands that show an offset best, cheapest and darkest first."""
-    return [band for band in (CIRRUS, SWIR2, RED, NIR, BLUE, SWIR1, GREEN) if band in bands] or list(bands)
+    return [band for band in (CIRRUS, SWIR2, RED, NIR, SWIR1, BLUE, GREEN) if band in bands] or list(bands)
 
 
 def _scale(name: str, dtype: np.dtype, values: np.ndarray) -> tuple[float, str]:
@@ -126,7 +126,9 @@ def decide(
         return found and f"the darkest {found} is {_darkest(sample(found)):.0f}"
 
     if declared and declared.offset:
-        if declared.offset < 0 and (evidence := dark(REFUTES_METADATA, telling[:3])):
+        # Too strong an atmospheric correction leaves the visible a little below zero, but hardly the SWIR.
+        swir = [band for band in telling[:3] if band in (CIRRUS, SWIR1, SWIR2)]
+        if declared.offset < 0 and (evidence := dark(NO_OFFSET, swir) or dark(REFUTES_METADATA, telling[:3])):
             return Radiometry(scale, 0, f"{why} declares an offset, but {evidence}, so it is already removed")
         return Radiometry(scale, declared.offset, f"{why} declares it, and the dark pixels agree", declared.by_band)
     if evidence := dark(NO_OFFSET, telling):

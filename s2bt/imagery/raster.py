@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import rasterio
+from numpy.lib.stride_tricks import sliding_window_view
 from rasterio.enums import Resampling
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.warp import reproject
@@ -92,10 +93,26 @@ class Raster:
             values = np.concatenate([self._read(indexes, Window(*corner, side, side)) for corner in corners], axis=1)
             if np.mean((values != 0) & (values != self.nodata) & np.isfinite(values)) > 0.05:
                 return values.reshape(len(indexes), -1)
-        shape = (min(height, SAMPLE_SIDE), min(width, SAMPLE_SIDE))
-        if not self._has_overviews and height * width <= 1 << 20:
-            shape = (height, width)
-        return self._read(indexes, Window(0, 0, width, height), shape).reshape(len(indexes), -1)
+        if height * width <= 1 << 20:
+            return self._read(indexes, Window(0, 0, width, height)).reshape(len(indexes), -1)
+        values = self._read(indexes, Window(0, 0, width, height), (min(height, SAMPLE_SIDE), min(width, SAMPLE_SIDE)))
+        if self._has_overviews:
+            values = np.stack([self._without_ringing(index, band) for index, band in zip(indexes, values, strict=True)])
+        return values.reshape(len(indexes), -1)
+
+    def _without_ringing(self, index: int, overview: np.ndarray) -> np.ndarray:
+        """Wavelet and cubic overviews undershoot at shores, which would pass for dark water.
+
+        So nothing in them counts as darker than the real pixels at their darkest place.
+        """
+        filled = (overview != 0) & (overview != self.nodata) & np.isfinite(overview)
+        around = sliding_window_view(np.pad(np.where(filled, overview, np.inf), 1, "edge"), (3, 3)).sum(axis=(2, 3))
+        row, column = (
+            np.add(np.unravel_index(around.argmin(), around.shape), 0.5) * self.grid.shape / overview.shape
+        ).astype(int)
+        real = self._padded([index], row - 16, column - 16, 32, 32, 1)
+        real = real[(real != 0) & (real != self.nodata) & np.isfinite(real)]
+        return np.where(filled, np.maximum(overview, real.min()), overview) if real.size else overview
 
     def _padded(self, indexes: Sequence[int], row: int, column: int, height: int, width: int, step: int) -> np.ndarray:
         """Every `step`th pixel of a window that may reach outside the file, where it is 0."""
@@ -150,9 +167,19 @@ class Raster:
         row, column = part.origin_in(self.grid)
         part = part.coarsened(step)
         stored = decode(self._padded(indexes, row, column, *part.shape, step))
-        method = Resampling.bilinear if how == "smooth" else Resampling.nearest
-        method = Resampling.average if shrink > 1.3 and how != "nearest" else method
-        reproject(stored, values, src_transform=part.transform, src_crs=part.crs, src_nodata=np.nan, resampling=method,
-                  dst_transform=grid.transform, dst_crs=grid.crs, dst_nodata=np.nan, XSCALE=1, YSCALE=1,
-                  UNIFIED_SRC_NODATA="NO")  # fmt: skip
-        return values
+        place = {
+            "src_transform": part.transform,
+            "src_crs": part.crs,
+            "dst_transform": grid.transform,
+            "dst_crs": grid.crs,
+        }
+        reproject(stored, values, dst_nodata=np.nan, **place)
+        if how == "nearest" or (how == "repeat" and shrink <= 1.3):
+            return values
+        # An untagged 0 is usually nodata too. It keeps its place, and stays out of its neighbours' averages.
+        stored[stored == 0] = np.nan
+        blended = np.full_like(values, np.nan)
+        method = Resampling.average if shrink > 1.3 else Resampling.bilinear
+        options = {"XSCALE": 1, "YSCALE": 1, "UNIFIED_SRC_NODATA": "NO"}
+        reproject(stored, blended, src_nodata=np.nan, dst_nodata=np.nan, resampling=method, **place, **options)
+        return np.where(np.isnan(values) | (values == 0), values, blended)

@@ -1,6 +1,7 @@
 """A scene before it is opened: where its files are, and what its metadata declares."""
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from s2bt.imagery.access import Access
@@ -47,3 +48,7 @@ class Source:
     footprint: Any = None  # In lon/lat, where the metadata has it.
     access: Access = field(default_factory=Access)
     damage: str = ""  # Why it cannot be opened, if that is already known.
+
+    def only(self, bands: Collection[str]) -> "Source":
+        """Without the band files of other bands, unless that leaves none."""
+        return replace(self, files=tuple(file for file in self.files if file[0] in (None, *bands)) or self.files)

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from s2bt.inference.classify import Scorer
 
 SAVE_EVERY_S = 30
+# Files that cover, clouds and the offset check read. The others are not even opened.
+_USED = (*band_names.TEN_METRE, band_names.CIRRUS, band_names.SWIR1, band_names.SWIR2, band_names.SCL)
 log = logging.getLogger(__name__)
 
 
@@ -63,7 +65,7 @@ def _by_day(survey: Survey, sources: Sequence[Source], hints: Hints) -> dict[str
     for source in progress.bar(sources, "Opening", unit="scene"):
         day = str(source.facts.date or "")
         try:
-            with Scene(source, hints) as scene:
+            with Scene(source if survey.scorer else source.only(_USED), hints) as scene:
                 day = scene.day
                 band_names.require(scene.bands, cover.BANDS, scene, "Detection")
                 if survey.scorer:

@@ -57,13 +57,15 @@ def regions_of(
     regions = []
     for row, scene, text, readings, own in zip(table.rows, scenes, texts, column, named, strict=True):
         found = {readings[order] for order in orders if order in readings}
+        if row.problem:
+            continue
         if text and not found:
             problems[row.number] = f"'{text}' is not a date{' in the order of the others' * bool(readings)}"
         elif own and found and all(abs((date - own).days) > 1 for date in found):
             problems[row.number] = f"its date is {text}, but its product is of {own}"
         elif len(found) > 1 and not own:
             problems[row.number] = "the day or the month may come first; give --date_order=dmy or --date_order=mdy"
-        elif not row.problem:
+        else:
             regions.append(Region(row.number, _with_area(row.geometry), own or min(found, default=None), scene))
     table.refuse(problems)
     return regions

@@ -142,7 +142,9 @@ def _place(header: tuple[str, ...], cells: tuple[str, ...]) -> Any:
         return "it has more cells than the header; quote cells that hold the separator"
     if (shape := _column(header, _SHAPE)) is not None:
         with warnings.catch_warnings(action="ignore"):
-            geometry = shapely.from_wkt(re.sub(r"(?i)^SRID=4326;", "", cells[shape]), on_invalid="fix")
+            geometry = shapely.from_wkt(
+                re.sub(r"(?i)^SRID=4326;", "", " ".join(cells[shape].split())), on_invalid="fix"
+            )
         return geometry or f"'{cells[shape][:30]}' is not a WKT geometry"
     lon, lat = (number_in(cells[_column(header, names) or 0]) for names in (_LON, _LAT))
     return "its coordinates are not decimal numbers" if lon is None or lat is None else shapely.Point(lon, lat)

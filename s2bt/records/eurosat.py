@@ -3,8 +3,9 @@
 import hashlib
 import io
 import itertools
+import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -35,6 +36,7 @@ SHA256 = {
 }
 _NAME = re.compile(rf"({'|'.join(CLASSES)})_\d+\.(tiff?|jpe?g|png)$")
 _FILES = Hints(band_names.EUROSAT, ESA_SCALE, 0)
+log = logging.getLogger(__name__)
 
 Chip = tuple[np.ndarray, Bands, tuple[float, float] | None]
 
@@ -67,29 +69,27 @@ def download(name: str) -> Path:
     return path
 
 
-def _splitter(how: EuroSat, source: Path) -> Callable[[str], str]:
-    if how.splits == "hash":
-        return lambda stem: SPLITS[max(0, hashlib.sha256(stem.encode()).digest()[0] % 5 - 2)]
-    places = [Path(how.splits)] if how.splits else [source, *source.absolute().parents[:2]]
+def _standard_splits(given: str, source: Path) -> dict[str, str]:
+    """Each image's split, from the lists given, beside the source or on the mirror. Empty if none can be had."""
+    places = [Path(given)] if given else [source, *source.absolute().parents[:2]]
     folder = next((place for place in places if (place / "eurosat-train.txt").is_file()), None)
-    if how.splits and folder is None:
-        raise S2btError(f"{how.splits} has no eurosat-train.txt. Give the folder of the split lists, or --splits=hash.")
+    if given and folder is None:
+        raise S2btError(f"{given} has no eurosat-train.txt. Give the folder of the split lists, or --splits=hash.")
     try:
-        lists = {
-            split: folder / f"eurosat-{split}.txt" if folder else download(f"eurosat-{split}.txt") for split in SPLITS
-        }
+        lists = {s: folder / f"eurosat-{s}.txt" if folder else download(f"eurosat-{s}.txt") for s in SPLITS}
     except S2btError as error:
-        raise S2btError(f"{error} --splits=hash needs no lists, but is not the standard split.") from None
-    listed = {
-        Path(name).stem: s for s, file in lists.items() if file.exists() for name in file.read_text("utf-8-sig").split()
-    }
+        log.warning("%s Until then the split is 60/20/20 by file name, which is not the standard one.", error)
+        return {}
+    texts = {split: file.read_text("utf-8-sig") for split, file in lists.items() if file.exists()}
+    return {Path(name).stem: split for split, text in texts.items() for name in text.split()}
 
-    def split_of(stem: str) -> str:
-        if stem not in listed:
-            raise S2btError(f"{stem} is in none of the split lists. Remove it, or give --splits=hash.")
-        return listed[stem]
 
-    return split_of
+def _split_of(stem: str, listed: dict[str, str]) -> str:
+    if not listed:
+        return SPLITS[max(0, hashlib.sha256(stem.encode()).digest()[0] % 5 - 2)]
+    if stem not in listed:
+        raise S2btError(f"{stem} is in none of the split lists. Remove it, or give --splits=hash.")
+    return listed[stem]
 
 
 def _one_kind(names: list[str], source: Path, rgb: bool) -> list[str]:
@@ -137,15 +137,21 @@ def records_from_eurosat(out: storage.PathLike, how: EuroSat = EuroSat()) -> Rec
         chips = _from_files(source, how.rgb)
     first = next(chips)
     bands = band_names.ordered(band_names.RGB if how.rgb else first[1][1])
-    split_of = _splitter(how, source)
+    listed = {} if how.splits == "hash" else _standard_splits(how.splits, source)
 
     def examples() -> Iterator[Example]:
         for stem, (chip, own, centre) in itertools.chain([first], chips):
             lon, lat = centre or (np.nan, np.nan)
             label = CLASSES.index(stem.partition("_")[0])
             yield Example(
-                chip[..., band_names.positions(own, bands)], stem, label, None, split_of(stem), lon=lon, lat=lat
+                chip[..., band_names.positions(own, bands)],
+                stem,
+                label,
+                None,
+                _split_of(stem, listed),
+                lon=lon,
+                lat=lat,
             )
 
-    made_from = {"dataset": "EuroSAT", "splits": "hash" if how.splits == "hash" else "standard"}
+    made_from = {"dataset": "EuroSAT", "splits": "standard" if listed else "hash"}
     return write_records(out, examples(), bands, made_from, CLASSES)

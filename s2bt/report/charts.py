@@ -67,10 +67,9 @@ def _confusion(matrix: np.ndarray, classes: Sequence[str], title: str) -> Figure
 def _tsne(vectors: np.ndarray, labels: np.ndarray, classes: Sequence[str]) -> Figure:
     from sklearn.decomposition import PCA
     from sklearn.manifold import TSNE
-    from sklearn.preprocessing import scale
 
     chosen = np.random.default_rng(0).permutation(len(vectors))[:TSNE_POINTS]
-    reduced = PCA(min(50, *vectors[chosen].shape), random_state=0).fit_transform(scale(vectors[chosen].astype(float)))
+    reduced = PCA(min(50, *vectors[chosen].shape), random_state=0).fit_transform(vectors[chosen])
     points = TSNE(perplexity=min(30, (len(chosen) - 1) / 3), max_iter=500, random_state=0).fit_transform(reduced)
     figure = Figure((8.5, 6), layout="constrained")
     axes = figure.subplots()

@@ -48,7 +48,7 @@ def _draw(path: Path, found: ScoreMap, scene: Scene) -> None:
     picture, (classes, scores) = overview(scene, found.grid.coarsened(10 / found.grid.transform.a)), _classes(found)
     height, width = found.grid.shape
     figure = Figure((13, float(np.clip(6 * height / width, 2.5, 9)) + 0.6), layout="constrained")
-    figure.suptitle(literal(f"{scene.name}  {scene.day}"))
+    figure.suptitle(literal(scene.name if scene.day in scene.name else f"{scene.name}, {scene.day}"))
     left, right = figure.subplots(1, 2)
     left.imshow(picture, extent=(0, width, height, 0))
     right.imshow(picture.mean(axis=-1), cmap="gray", vmin=0, vmax=255, extent=(0, width, height, 0))

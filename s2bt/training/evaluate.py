@@ -15,7 +15,7 @@ from s2bt.bands import Bands, positions
 from s2bt.errors import S2btError
 from s2bt.evaluation import metrics, probes, splits
 from s2bt.evaluation.baselines import region_indices
-from s2bt.evaluation.fitting import fit_head
+from s2bt.evaluation.fitting import fit_head, standardiser
 from s2bt.inference.embed import run_on_records
 from s2bt.inference.forward import Forward
 from s2bt.models.folder import Model, load_model
@@ -35,9 +35,14 @@ Predict = Callable[[np.ndarray, np.ndarray], np.ndarray]  # Probabilities at tes
 class Evaluation:
     classes: tuple[str, ...]
     scores: dict[str, dict[str, dict[str, Any]]]  # By what was held out, then by method. The model comes first.
-    vectors: np.ndarray  # Of the examples scored, for the t-SNE plot.
+    vectors: np.ndarray  # Standardised, of the examples scored, for the t-SNE plot.
     labels: np.ndarray
     notes: tuple[str, ...] = ()
+
+
+def _standardised(vectors: np.ndarray) -> np.ndarray:
+    mean, spread = standardiser(vectors)
+    return (vectors - mean) / spread
 
 
 def _baseline_features(records: RecordSet, split: str, bands: Bands) -> dict[str, np.ndarray]:
@@ -126,7 +131,8 @@ def _on_regions(model: Model, spec: HeadSpec, records: RecordSet) -> Evaluation:
                 notes.append(f"There are too few {name} to hold any out.")
     if not scores:
         raise S2btError(f"{records.folder} is of one date and one place, so nothing can be held out. Label more.")
-    return Evaluation(spec.classes, scores, rows["outputs"], labels, tuple(notes))
+    head = fit_cached(rows, spec)  # The plot weighs the features as the head does.
+    return Evaluation(spec.classes, scores, (rows["outputs"] - head.mean) / head.spread, labels, tuple(notes))
 
 
 def _on_split(model: Model, spec: HeadSpec, records: RecordSet, split: str) -> Evaluation:
@@ -138,7 +144,7 @@ def _on_split(model: Model, spec: HeadSpec, records: RecordSet, split: str) -> E
     fitted = fit_head(train, labels, classes, np.arange(len(labels)))
     scores["band statistics"] = metrics.summarise(truth, metrics.decide(fitted.probabilities(test)), classes)
     vectors = head_inputs(model.without_head(), spec, records, split)["outputs"]
-    return Evaluation(spec.classes, {f"the {split} split": scores}, vectors, truth)
+    return Evaluation(spec.classes, {f"the {split} split": scores}, _standardised(vectors), truth)
 
 
 def _probe_table(model: Model, spec: HeadSpec, records: RecordSet, split: str) -> Evaluation:
@@ -156,7 +162,7 @@ def _probe_table(model: Model, spec: HeadSpec, records: RecordSet, split: str) -
     for name, (train, test) in progress.bar(features.items(), "Probes"):
         found, predicted = probes.probe(train, train_labels, test, labels)
         scores[name] = metrics.summarise(labels, predicted, len(spec.classes)) | {"probes": found}
-    return Evaluation(spec.classes, {f"the {split} split": scores}, features["encoder"][1], labels)
+    return Evaluation(spec.classes, {f"the {split} split": scores}, _standardised(features["encoder"][1]), labels)
 
 
 def evaluate(
@@ -174,4 +180,7 @@ def evaluate(
     if split == "train":
         raise S2btError("Models and probes are fitted to the train split. Give --split=val or --split=test.")
     labelled.shards(split)
-    return (_on_split if loaded.head else _probe_table)(loaded, spec, labelled, split)
+    result = (_on_split if loaded.head else _probe_table)(loaded, spec, labelled, split)
+    if labelled.manifest["made_from"].get("splits") == "hash":
+        return dataclasses.replace(result, notes=("This is not EuroSAT's standard split, so published scores differ.",))
+    return result
