@@ -60,7 +60,7 @@ def _leaves(random: np.random.Generator, plants: np.ndarray, cover: np.ndarray) 
     leaves = typical + by_patch * (pool[random.integers(256, size=count + 1)][patches] - typical)
     leaves += by_pixel * (pool[random.integers(256, size=cover.shape)] - typical)
     leaves *= 1 + random.uniform(0, 0.12) * _noise(random, cover.shape, random.uniform(1, 6))[..., None]
-    if random.random() < 0.35:  # Low, wet plants such as Salvinia are darker than a crop, wholly or in places.
+    if random.random() < 0.5:  # Low, wet plants such as Salvinia are darker than a crop, wholly or in places.
         wetness = random.uniform(0.4, 0.9) + random.uniform(0, 0.25) * _noise(
             random, cover.shape, random.uniform(3, 12)
         )
@@ -76,7 +76,7 @@ def plant(
     share = random.uniform(0.05, 0.2) if small else min(1.0, random.beta(0.9, 2) * 1.15 + 0.02)
     cover = shapes(random, water.shape, size, share) * water
     if not small:
-        if random.random() < 0.1:  # A loose stand, with water between its plants.
+        if random.random() < 0.06:  # A loose stand, with water between its plants.
             cover *= np.clip(
                 random.uniform(0.4, 0.9) + 0.25 * _noise(random, water.shape, random.uniform(1, 8)), 0.1, 1
             )
@@ -108,7 +108,7 @@ def muddied(random: np.random.Generator, image: np.ndarray, water: np.ndarray) -
         (0.1, 0.2, (1, 0.6, 0.05)),
         (0.1, 0.05, (1, 0.4, 0.5)),
         (0.15, 0.07, (1, 1, 1)),
-        (0.25, 0.04, (0.1, 0, 1)),
+        (0.25, 0.06, (0.1, 0, 1)),
         (0.1, 0.06, (1, 1, 1.8)),
     ):
         if random.random() < chance:
