@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 # These libraries read their settings once, at import.
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("GDAL_CACHEMAX", "256")  # MB: two rows of a tile's blocks. The default grows with the machine.
 os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_VERBOSITY", "error")

@@ -75,6 +75,11 @@ def test_swir_tells_scum_and_four_bands_leave_it_empty():
     assert read_csv("out/summary.csv")[0]["scum_ha"] == ""
 
 
+def test_the_range_allows_that_a_dim_mat_is_a_thin_one():
+    (row,) = survey(lake((PLANTS, 0.55 * box(50, 50, 100, 100))))
+    assert row["mat_ha_low"] <= 0.55 * 25 <= row["mat_ha_high"]
+
+
 def test_a_fully_covered_reservoir_is_found():
     assert survey(lake((PLANTS, box(20, 20, 180, 180))))[0]["mat_ha"] == pytest.approx(256, rel=0.03)
 

@@ -15,7 +15,7 @@ from scipy import ndimage
 
 from s2bt.detection import cover
 from s2bt.detection.area import ENCLOSED, UNCERTAIN, WATER, Area
-from s2bt.detection.view import BARE, FRINGE, FULL, OPEN, REJECTED, SCUM, SEEN, View
+from s2bt.detection.view import BARE, DIM, FRINGE, FULL, OPEN, REJECTED, SCUM, SEEN, View
 from s2bt.storage import load_arrays, save_arrays
 
 UNSEEN = 255
@@ -132,6 +132,7 @@ class Ledger:
             "mat": found.copy(),
             "mixed": (found * (FULL - found.astype(np.uint16)) + FULL // 2) // FULL,
             "scum": found * (marks & SCUM > 0),
+            "dim": found * (marks & DIM > 0),
             "enclosed": found * (zones == ENCLOSED),
             "uncertain": uncertain[rows],
         }
@@ -160,7 +161,7 @@ class Ledger:
         hidden = sums["hidden"] if self.last is not None else mat * (1 - share) / share
         areas = {
             "mat_ha": mat,
-            "mat_ha_low": max(mat - sums["enclosed"] - error, 0),
+            "mat_ha_low": max(mat - sums["enclosed"] - sums["dim"] / 2 - error, 0),
             "mat_ha_high": max(min(mat + error + hidden, sums["water"]), mat) + sums["uncertain"],
             "uncertain_ha": sums["uncertain"],
         } | ({"scum_ha": sums["scum"]} if about["swir"] else {})

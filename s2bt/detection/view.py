@@ -19,10 +19,11 @@ from s2bt.storage import load_arrays, save_arrays
 
 FULL = 200  # Cover is stored in halves of a percent.
 # Bits of a view's `marks`.
-SEEN, OPEN, BARE, FRINGE, SCUM, REJECTED = (np.uint8(1 << bit) for bit in range(6))
+SEEN, OPEN, BARE, FRINGE, SCUM, REJECTED, DIM = (np.uint8(1 << bit) for bit in range(7))
 PICTURE_SIDE = 2400
 FRINGE_M = 25  # A bank's green spills about this far into the water: blur, misregistration and overhang.
 SCUM_RATIO = 0.17  # Leaves reflect a third as much SWIR as NIR, and scum, being wet, a tenth.
+DIM_RISE = 0.22  # A mat whose NIR minus red rises less than this is either dark or evenly thin.
 MARGIN = cover.REACH + 24  # Pixels read past a block, so that its seams do not show.
 BANK = 8  # Pixels read past the site.
 
@@ -77,6 +78,7 @@ def _measure(patch: Patch, inside: np.ndarray, pixel_m: float) -> tuple[np.ndarr
     marks = patch.seen * SEEN | bare * BARE | clear * OPEN
     if found.any():
         marks |= _fringe(patch, found, inside, water, pixel_m) * FRINGE
+        marks |= (water.rise < DIM_RISE * found) * DIM
         marks |= 0 if patch.swir is None else _scum(patch.values[2], patch.swir, found, water) * SCUM
     return np.rint(found * FULL).astype(np.uint8), marks * inside
 

@@ -97,7 +97,7 @@ class Access:
 
 def gdal_options(href: str) -> dict[str, Any]:
     """GDAL's settings for one file. The user's environment wins."""
-    options: dict[str, Any] = {"GDAL_CACHEMAX": 256 << 20}
+    options: dict[str, Any] = {}
     if is_remote(href):
         options |= {
             "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",

@@ -37,8 +37,8 @@ def write_cog(
         "transform": grid.transform,
     }
     profile |= {"dtype": "float32", "nodata": np.nan, "tiled": True, "blockxsize": TILE, "blockysize": TILE}
-    # Made in memory, because GDAL can close a file on a full disk without raising. Blank tiles are left out.
-    with rasterio.Env(GDAL_CACHEMAX=64 << 20), MemoryFile() as draft, MemoryFile() as final:
+    # Made in memory, because GDAL can close a file on a full disk without raising.
+    with MemoryFile() as draft, MemoryFile() as final:
         with draft.open(driver="GTiff", compress="zstd", zstd_level=1, sparse_ok=True, **profile) as dataset:
             for top in range(0, grid.height, TILE):
                 strip = values[:, top : top + TILE]
