@@ -21,5 +21,5 @@ wheel: .venv/installed
 
 .venv/installed: setup.cfg setup.py
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --editable '.[dev,text]'
 	touch $@

@@ -43,7 +43,7 @@ def _outline(mask: np.ndarray, grid: Grid, path: Path) -> Path:
 
 def _rivals(image: np.ndarray, inside: np.ndarray) -> dict[str, np.ndarray]:
     """Unmixing puts NIR minus red between that of the nearby water and that of the densest nearby mat."""
-    rise = cover.Water(image, image.any(axis=0)).rise * inside
+    rise = cover.Water(image, image[0] > 0).rise * inside
     unmixed = np.clip(rise / np.maximum(0.9 * ndimage.maximum_filter(rise, 15), 0.2), 0, 1)
     return {
         "NDVI > 0.40": (ndvi(dict(zip(cover.BANDS, image, strict=True))) > 0.4) * inside * 1.0,

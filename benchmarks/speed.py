@@ -43,9 +43,8 @@ def cases(data: Path, work: Path) -> dict[str, list[object]]:
 
 
 def main(data: Path, work: Path, words: list[str]) -> None:
-    maker = multiprocessing.Process(
-        target=make_tile, args=(data, work)
-    )  # A child's peak memory starts at its parent's.
+    # In a process of its own, because a child's peak memory starts at its parent's.
+    maker = multiprocessing.Process(target=make_tile, args=(data, work))
     maker.start()
     maker.join()
     for name, arguments in cases(data, work).items():
@@ -54,10 +53,8 @@ def main(data: Path, work: Path, words: list[str]) -> None:
             started = time.perf_counter()
             process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
             _, status, usage = os.wait4(process.pid, 0)
-            print(
-                f"{name:42}{time.perf_counter() - started:7.1f} s{usage.ru_maxrss / 1e6:6.2f} GB{'  FAILED' * bool(status)}",
-                flush=True,
-            )
+            seconds, outcome = time.perf_counter() - started, "  FAILED" * bool(status)
+            print(f"{name:42}{seconds:7.1f} s{usage.ru_maxrss / 1e6:6.2f} GB{outcome}", flush=True)
 
 
 if __name__ == "__main__":

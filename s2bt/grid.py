@@ -36,6 +36,12 @@ def utm_at(lon: float, lat: float) -> CRS:
     return CRS.from_epsg((32600 if lat >= 0 else 32700) + int((lon + 180) % 360 // 6) + 1)
 
 
+def on_sphere(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+    """(N, 3) metres from the Earth's centre, in which short distances are those on the ground."""
+    lon, lat = np.radians(lon.astype(float)), np.radians(lat.astype(float))
+    return 6_371_000 * np.column_stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
+
+
 @dataclass(frozen=True)
 class Grid:
     crs: CRS
@@ -71,6 +77,11 @@ class Grid:
         """Whether a lon/lat geometry meets the grid. Compared in pixels, so the antimeridian is no obstacle."""
         pixels = self.to_pixels(geometry)
         return bool(np.isfinite(pixels.bounds).all() and pixels.intersects(shapely.box(0, 0, self.width, self.height)))
+
+    def holds(self, points: np.ndarray) -> np.ndarray:
+        """Which lon/lat points lie in the grid."""
+        pixels = shapely.get_coordinates(self.to_pixels(points))
+        return ((pixels >= 0) & (pixels < (self.width, self.height))).all(axis=1)
 
     def pixel_areas(self, rows: Any, columns: Any) -> np.ndarray:
         """True square metres, on the ellipsoid, of the pixels at these positions."""

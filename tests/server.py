@@ -1,7 +1,4 @@
-"""A STAC API, a token service and a file server with range requests, on loopback.
-
-It runs in a process of its own, because GDAL holds the interpreter's lock while it opens a URL.
-"""
+"""A STAC API, a token service and a file server with range requests, on loopback. It runs in a process of its own."""
 
 import datetime as dt
 import json

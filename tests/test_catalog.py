@@ -62,6 +62,15 @@ def test_s3_links_ask_for_keys_before_any_request(monkeypatch):
     assert access.gdal_options("s3://eodata/x.jp2")["AWS_S3_ENDPOINT"] == "eodata.dataspace.copernicus.eu"
 
 
+def test_a_malformed_item_is_one_bad_scene(server):
+    items = [serve_item(server, f"2024-05-0{day}", lake(size=50)) for day in (1, 2)]
+    server.set(items=[items[0] | {"assets": None}, items[1]])
+    bad, good = search(server)
+    assert Scene(good).date == dt.date(2024, 5, 2)
+    with pytest.raises(S2btError, match="malformed"):
+        Scene(bad)
+
+
 def test_a_server_cannot_point_at_local_files(server):
     item = serve_item(server, "2024-05-01", lake(size=50))
     item["assets"]["red"]["href"] = (server.folder / "state.json").as_uri()

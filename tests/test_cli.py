@@ -16,7 +16,7 @@ def test_help_and_unknown_flags(cli, name):
     [
         ("--epochs=-1", "at least 0"),
         ("--optimizer=sgd", "adamw, lars"),
-        ("--projector=a", "whole numbers"),
+        ("--projector=a", "list of numbers"),
         ("--bands=B13", "not a Sentinel-2 band"),
         ("--config=x", "paper"),
         ("stray", "Did not expect"),

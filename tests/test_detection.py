@@ -232,6 +232,13 @@ def test_a_bad_scene_is_reported_and_the_rest_are_measured(cli):
     assert bad.name in Path("out/report.html").read_text()
 
 
+def test_a_site_in_no_scene_is_not_observed():
+    sites = write_sites("s.geojson", {"Alba": LAKE, "Far": pixel_box(900, 900, 950, 950)})
+    rows = detect([write_raster("2024-05-01.tif", lake(), names=FIVE)], "out", sites).rows
+    assert [(row["status"], row.get("mat_ha")) for row in rows] == [("observed", 0), ("not observed", None)]
+    assert "No scene covers this site" in Path("out/report.html").read_text()
+
+
 def test_refusals_leave_nothing(cli):
     write_raster("rgb.tif", lake()[:3], names=FIVE[:3])
     assert "needs B08" in cli("detect", "rgb.tif", "--out=out", status=1).err

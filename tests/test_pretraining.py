@@ -163,8 +163,8 @@ def test_a_collapse_stops_and_spares_an_earlier_encoder(valley_records, cli, mon
     before = load_model("m").identity
     monkeypatch.setattr(
         pretrain,
-        "_vectors",
-        lambda encoder, chips, training, real=pretrain._vectors: real(encoder, chips, training) * training,
+        "whole_chip",
+        lambda encoder, chips, training, real=pretrain.whole_chip: real(encoder, chips, training) * training,
     )
     assert "collapsed" in cli("pretrain", *flags, "--seed=3", status=1).err
     assert load_model("m").identity == before

@@ -230,6 +230,14 @@ def test_damaged_files_are_refused_by_name(cli):
     assert "Cannot read" in cli("inspect", "fake.tif", status=1).err
 
 
+def test_a_product_with_broken_xml_does_not_hide_its_neighbours(cli):
+    write_safe("in", L2A, {"B04": lake()[2]})
+    (write_safe("in", L1C, {"B04": lake()[2]}) / "MTD_MSIL1C.xml").write_text("<p>")
+    result = cli("inspect", "in", "--json", status=1)
+    assert [scene["name"] for scene in result.json] == [L2A]
+    assert f"{L1C}.SAFE/mtd_msil1c.xml is damaged" in result.err
+
+
 def test_inspect_does_not_import_tensorflow():
     script = "import sys, atexit; atexit.register(lambda: print('tensorflow' in sys.modules)); import s2bt.__main__"
     result = subprocess.run(

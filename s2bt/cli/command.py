@@ -23,8 +23,8 @@ from s2bt.options import Options
 T = TypeVar("T", bound=Options)
 
 REQUIRED: Any = object()
-ENCODER_HELP = (
-    "A model folder, imagenet, ssl4eo-moco, ssl4eo-dino, or a PyTorch ResNet50 file. Default: the bundled encoder."
+_ENCODER_HELP = (
+    "A model folder, imagenet, densenet, ssl4eo-moco, ssl4eo-dino, or PyTorch weights. Default: the bundled encoder."
 )
 _DEFINERS = {str: flags.DEFINE_string, int: flags.DEFINE_integer, float: flags.DEFINE_float, bool: flags.DEFINE_bool}
 
@@ -57,7 +57,13 @@ class Command:
             _DEFINERS[kind](name, default, text, flag_values=self._values)  # type: ignore[operator]
         self._sections.setdefault(section, []).append(name)
 
-    def settings(self, kind: type[T], section: str, **defaults: Any) -> Callable[[], T]:
+    def encoder_flag(self, name: str = "encoder") -> None:
+        """--encoder and --model are one flag, shown under `name`."""
+        other = "model" if name == "encoder" else "encoder"
+        self.flag(name, None, f"{_ENCODER_HELP} Also spelled --{other}.")
+        flags.DEFINE_alias(other, name, self._values)
+
+    def settings(self, kind: type[T], section: str, defaults: T | None = None) -> Callable[[], T]:
         """Declares a flag for each field. The result builds the settings once the flags are parsed."""
         types = typing.get_type_hints(kind)
         fields = dataclasses.fields(kind)
@@ -65,7 +71,7 @@ class Command:
             hint, choices = types[field.name], field.metadata["choices"]
             base = tuple if typing.get_origin(hint) is tuple else (typing.get_args(hint) or [hint])[0]
             text = field.metadata["help"] + (f" One of {', '.join(choices)}." if choices else "")
-            self.flag(field.name, defaults.get(field.name, field.default), text, base, section)
+            self.flag(field.name, getattr(defaults or kind, field.name), text, base, section)
 
         def value(name: str) -> Any:
             given = self._values[name].value
@@ -74,7 +80,7 @@ class Command:
             try:
                 return bands.parse(given) if name == "bands" else tuple(map(typing.get_args(types[name])[0], given))
             except ValueError:
-                raise S2btError(f"--{name}={','.join(given)} is not a list of whole numbers, such as 2,3.") from None
+                raise S2btError(f"--{name}={','.join(given)} is not a list of numbers, such as 2,3.") from None
 
         return lambda: kind(**{field.name: value(field.name) for field in fields})
 

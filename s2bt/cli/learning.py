@@ -3,10 +3,13 @@
 from pathlib import Path
 
 from s2bt import bands
-from s2bt.cli.command import ENCODER_HELP, REQUIRED, Command
+from s2bt.cli.command import REQUIRED, Command
+from s2bt.imagery.source import Hints
 from s2bt.records.options import Augmentation
-from s2bt.training.recipes import Head, Pretraining, Schedule
+from s2bt.text.options import Matching, Pairing
+from s2bt.training.recipes import HEAD_SCHEDULE, HEAD_VIEWS, TEXT_SCHEDULE, TEXT_VIEWS, Head, Pretraining, Schedule
 
+_LABELLED = "Labelled records, a folder with a folder of images for each class, or a CSV of class and image."
 _ONLY_BANDS = "Use only these of the records' bands. Default: all."
 
 
@@ -29,20 +32,42 @@ def pretrain(command: Command) -> None:
     command.report({"out": command.out, "history": model.made_from["history"]}, f"Wrote the encoder to {command.out}")
 
 
+def pretrain_text(command: Command) -> None:
+    """Match an encoder to texts, so that its index can be searched by words.
+
+    --pairs is a JSONL or CSV of `image` and `text` (or `captions`), with an optional `split`; a CSV of embedding
+    file, image file and crop size; or, with --scenes, a table of articles: title, lat, lon and text.
+    """
+    command.flag("pairs", REQUIRED, "The file of pairs, or of geolocated articles.")
+    command.flag("out", REQUIRED, "Folder for the encoder.")
+    command.flag("scenes", None, "Scenes or georeferenced chips to join the articles to.")
+    how, pairing = command.settings(Matching, "Model and loss"), command.settings(Pairing, "Pairs")
+    schedule = command.settings(Schedule, "Schedule", TEXT_SCHEDULE)
+    views, hints = command.settings(Augmentation, "Augmentation", TEXT_VIEWS), command.settings(Hints, "Imagery")
+    command.parse()
+    settings = how(), pairing(), schedule(), views(), hints()
+    from s2bt.training.text import pretrain_text
+
+    made = pretrain_text(command.pairs, command.out, [command.scenes] if command.scenes else [], *settings).made_from
+    skipped = "".join(f"\nLeft out, {cause}: {count:,}" for cause, count in made["skipped"].items())
+    command.report(
+        {"out": command.out} | {key: made[key] for key in ("pairs", "texts", "skipped", "history")},
+        f"Wrote the encoder to {command.out}, from {made['pairs']:,} images and {made['texts']:,} texts.{skipped}",
+    )
+
+
 def train(command: Command) -> None:
     """Teach an encoder a target from labelled records.
 
     The default fits a linear head to the features and band statistics of each labelled region, in seconds.
     """
-    command.flag("records", REQUIRED, "Folder of labelled records.")
+    command.flag("records", REQUIRED, _LABELLED)
     command.flag("out", REQUIRED, "Folder for the classifier.")
-    command.flag("encoder", None, ENCODER_HELP)
+    command.encoder_flag()
     command.flag("bands", (), _ONLY_BANDS)
     head = command.settings(Head, "Head")
-    schedule = command.settings(Schedule, "Schedule, unless --fit=cached", batch_size=32, learning_rate=1e-4)
-    views = command.settings(
-        Augmentation, "Augmentation, unless --fit=cached", view_size=64, min_area=1.0, max_area=1.0
-    )
+    schedule = command.settings(Schedule, "Schedule, unless --fit=cached", HEAD_SCHEDULE)
+    views = command.settings(Augmentation, "Augmentation, unless --fit=cached", HEAD_VIEWS)
     command.parse()
     settings = head(), schedule(), views(), bands.parse(command.bands)
     from s2bt.training.classifier import train
@@ -62,9 +87,8 @@ def evaluate(command: Command) -> None:
     Labelled regions are cross-validated, holding out whole dates and whole places. On other records a classifier is
     scored on a split, and an encoder gets the probe table: linear, kNN, precision at 10 and few labels.
     """
-    command.flag("records", REQUIRED, "Folder of labelled records.")
-    command.flag("model", None, ENCODER_HELP)
-    command.flag("encoder", None, "The same as --model.")
+    command.flag("records", REQUIRED, _LABELLED)
+    command.encoder_flag("model")
     command.flag("split", "val", "The split to score, for records that are not regions.")
     command.flag("bands", (), f"For an encoder. {_ONLY_BANDS}")
     command.flag("out", None, "Folder for scores.json and the plots. Default: MODEL/evaluation, or ./evaluation.")
@@ -72,7 +96,7 @@ def evaluate(command: Command) -> None:
     from s2bt.report import charts
     from s2bt.training.evaluate import evaluate
 
-    model = command.model or command.encoder
+    model = command.model
     result = evaluate(model, command.records, command.split, bands.parse(command.bands))
     out = command.out or Path(model if model and Path(model).is_dir() else "", "evaluation")
     charts.write_evaluation(result, out)
@@ -82,7 +106,7 @@ def evaluate(command: Command) -> None:
 def export(command: Command) -> None:
     """Export a model for TF Serving, as the next version in a folder."""
     command.flag("out", REQUIRED, "The served model's folder.")
-    command.flag("model", None, ENCODER_HELP)
+    command.encoder_flag("model")
     command.flag("bands", (), "For an encoder, the bands that requests will hold. Default: all that it takes.")
     command.parse()
     from s2bt.inference.export import export

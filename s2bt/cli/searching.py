@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from s2bt.cli.command import ENCODER_HELP, REQUIRED, Command
+from s2bt.cli.command import REQUIRED, Command
 from s2bt.errors import S2btError
 from s2bt.imagery.source import Hints
 
@@ -10,8 +10,7 @@ from s2bt.imagery.source import Hints
 def embed(command: Command) -> None:
     """Write a vector for each image in a folder, or each chip of a scene."""
     command.flag("out", REQUIRED, "An .npz file, with the arrays ids, embeddings, lon, lat and date.")
-    command.flag("encoder", None, ENCODER_HELP)
-    command.flag("model", None, "The same as --encoder.")
+    command.encoder_flag()
     command.flag("stride", 64, "Pixels between a scene's chips.")
     hints = command.settings(Hints, "Imagery")
     inputs = command.parse("FOLDER_OR_SCENE...")
@@ -19,33 +18,31 @@ def embed(command: Command) -> None:
         raise S2btError(f"--out={command.out} must end in .npz.")
     from s2bt.inference.embed import embed
 
-    count, width = embed(inputs, command.out, command.encoder or command.model, hints(), command.stride)[
-        "embeddings"
-    ].shape
+    count, width = embed(inputs, command.out, command.encoder, hints(), command.stride)["embeddings"].shape
     command.report({"out": command.out, "count": count}, f"Wrote {count:,} vectors of {width} numbers to {command.out}")
 
 
 def index(command: Command) -> None:
     """Index scenes or images for search. Running it again adds."""
     command.flag("out", REQUIRED, "Folder of the index.")
-    command.flag("encoder", None, ENCODER_HELP)
-    command.flag("model", None, "The same as --encoder.")
+    command.encoder_flag()
     command.flag("stride", 0, "Pixels between a scene's chips. Default: 32, or 64 for a scene over 1,600 km².")
     hints = command.settings(Hints, "Imagery")
     inputs = command.parse("FOLDER_OR_SCENE...")
     from s2bt.retrieval.build import build_index
 
-    count = int(build_index(inputs, command.out, command.encoder or command.model, hints(), command.stride).alive.sum())
+    count = int(build_index(inputs, command.out, command.encoder, hints(), command.stride).alive.sum())
     command.report({"out": command.out, "count": count}, f"{command.out} holds {count:,} chips.")
 
 
 def search(command: Command) -> None:
-    """Find look-alikes of a place or an image in an index."""
+    """Find look-alikes of a place, an image or a text in an index."""
     command.flag("index", REQUIRED, "Folder of the index.")
     command.flag("lon", None, "Longitude of an indexed place.", float)
     command.flag("lat", None, "Its latitude.", float)
     command.flag("date", None, "Its date. Default: the latest.")
     command.flag("image", None, "An image to search with, in place of --lon and --lat.")
+    command.flag("text", None, "Words to search with, in an index whose encoder is from `s2bt pretrain-text`.")
     command.flag("k", 10, "How many hits.")
     command.flag("since", None, "Only hits from this date on.")
     command.flag("until", None, "Only hits up to this date.")
@@ -53,16 +50,19 @@ def search(command: Command) -> None:
     hints = command.settings(Hints, "Imagery, for --image")
     command.parse()
     place = [value for value in (command.lon, command.lat) if value is not None]
-    if len(place) != (0 if command.image else 2):
-        raise S2btError("Give either --lon and --lat, or --image.")
+    if len(place) == 1 or bool(place) + bool(command.image) + (command.text is not None) != 1:
+        raise S2btError("Give one query: --lon with --lat, or --image, or --text.")
     if command.out and not command.out.lower().endswith(".png"):
         raise S2btError(f"--out={command.out} must end in .png.")
     from s2bt.retrieval.search import Index
 
     opened = Index(command.index)
-    query = (
-        opened.like(command.image, hints()) if command.image else opened.at(place[0], place[1], command.date("date"))
-    )
+    if command.text is not None:
+        query = opened.described(command.text)
+    elif command.image:
+        query = opened.like(command.image, hints())
+    else:
+        query = opened.at(command.lon, command.lat, command.date("date"))
     hits = opened.search(query, command.k, command.date("since"), command.date("until"))
     lines = [f"{'score':>6}  {'lon':>10}  {'lat':>9}  {'date':10}  id"]
     for hit in hits:

@@ -6,7 +6,7 @@ holds each date's view (`<date>.npz`) and mats (`<date>.jsonl`), the last clear 
 
 import itertools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -120,6 +120,11 @@ class Survey:
         if scenes:
             self.sites[site]["failed"][day] = {name: self.problems[name] for name in scenes}
 
+    def note_absence(self, site: str, days: Iterable[str]) -> None:
+        """For a site that no scene covers, so that it is not simply missing from the summary."""
+        blank = {"site": site, "status": NOT_OBSERVED, "observed_share": 0.0, "problem": "No scene covers this site."}
+        self.sites[site]["rows"] = [blank | {"date": day} for day in days]
+
     def settle(self, area: Area) -> None:
         """Turns a site's new views into rows, cover maps and mats. A late scene replays the dates after it."""
         entry = self.sites[area.name]
@@ -169,7 +174,7 @@ class Survey:
 
     def _features(self) -> Iterator[str]:
         for site, entry in self.sites.items():
-            for row in entry["rows"]:
+            for row in (row for row in entry["rows"] if row["date"] in entry["views"]):
                 yield from (
                     self.output.current(self.history(site, f"{row['date']}.jsonl")).read_text("utf-8").splitlines()
                 )

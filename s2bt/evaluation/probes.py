@@ -37,7 +37,11 @@ def _linear(train: np.ndarray, labels: np.ndarray, test: np.ndarray) -> np.ndarr
 
 
 def probe(
-    train: np.ndarray, train_labels: np.ndarray, test: np.ndarray, test_labels: np.ndarray
+    train: np.ndarray,
+    train_labels: np.ndarray,
+    test: np.ndarray,
+    test_labels: np.ndarray,
+    few: tuple[int, ...] = FEW_LABELS,
 ) -> tuple[dict[str, float], np.ndarray]:
     """Scores on `test`, and the linear probe's classes. Few-label scores average seeded, class-balanced draws."""
     scaler = StandardScaler().fit(train)
@@ -52,7 +56,7 @@ def probe(
     }
     members = [np.flatnonzero(train_labels == label) for label in np.unique(train_labels)]
     random = np.random.default_rng(0)
-    for count in (count for count in FEW_LABELS if len(members) <= count < len(train)):
+    for count in (count for count in few if len(members) <= count < len(train)):
         draws = [
             np.concatenate([random.permutation(m)[: count // len(members)] for m in members]) for _ in range(DRAWS)
         ]

@@ -3,10 +3,9 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from s2bt.grid import CHIP, PIXEL_M
+from s2bt.grid import CHIP, PIXEL_M, on_sphere
 
 FOLDS = 5
-EARTH_M = 6_371_000
 OVERLAP_M = CHIP * PIXEL_M * 2**0.5  # Chips whose centres are farther apart share no pixel, however they are turned.
 
 Fold = tuple[np.ndarray, np.ndarray]  # Positions to train on, and to test on.
@@ -32,8 +31,7 @@ def _halves(points: np.ndarray, members: np.ndarray, depth: int) -> list[np.ndar
 
 def by_place(lon: np.ndarray, lat: np.ndarray) -> list[Fold]:
     """Up to eight areas. Each is tested by a model trained only on chips that overlap none of its own."""
-    lon, lat = np.radians(lon.astype(float)), np.radians(lat.astype(float))
-    points = EARTH_M * np.column_stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
+    points = on_sphere(lon, lat)
     areas = _halves(points, np.arange(len(points)), 3)
     return [(np.flatnonzero(KDTree(points[area]).query(points)[0] > OVERLAP_M), area) for area in areas]
 

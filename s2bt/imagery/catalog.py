@@ -7,6 +7,7 @@ from typing import Any
 
 from s2bt.errors import S2btError
 from s2bt.imagery import access
+from s2bt.imagery.names import facts_in
 from s2bt.imagery.source import Source
 from s2bt.options import Options, option
 
@@ -59,8 +60,11 @@ class Catalog(Options):
 
         tokens = os.environ.get("PC_SDK_SAS_URL", "")
         best: dict[Any, tuple[Any, Source]] = {}
-        for (collection, _), item in items.items():
-            source = stac.source_of(item, url + "/", tokens)
+        for (collection, name), item in items.items():
+            try:
+                source = stac.source_of(item, url + "/", tokens)
+            except S2btError as error:  # It fails when opened, as one bad scene, and the others go on.
+                source = Source(name, name, (), facts_in([name, str(item.get("properties"))]), damage=str(error))
             facts = source.facts
             if facts.date and (source.footprint is None or source.footprint.intersects(area)):
                 # Reprocessings repeat a footprint; the two halves of a split datatake do not.

@@ -3,6 +3,7 @@
 A SAFE product, an AWS tile and a download are all band files that share a name, with or without metadata above them.
 """
 
+import dataclasses
 import json
 import os
 import posixpath
@@ -51,12 +52,27 @@ def _product_root(folder: str) -> str:
     return folder.rpartition("/GRANULE/")[0] or folder
 
 
+def _damaged(name: str, why: str) -> Source:
+    """One broken download must not hide a folder's other scenes, so it fails only when it is opened."""
+    return Source(name, name, (), names.facts_in([name]), damage=why)
+
+
+def _by_name(facts: names.Facts) -> Declared | None:
+    """A file named after an old product may hold that product's reprocessing, which has the offset."""
+    declared = Declared.from_baseline(facts.baseline)
+    return declared and dataclasses.replace(declared, may_be_shifted=True)
+
+
 def _band_source(folder: str, rest: str, files: list[tuple[str | None, str]], read: Read) -> Source:
     root = _product_root(folder)
     places = dict.fromkeys([root, folder.removesuffix("/IMG_DATA"), folder])
     paths = [f"{place}/{name}" for place in places for name in product.FILES]
-    esa_name, facts, declared = product.read_metadata({path: text for path in paths if (text := read(path))})
     own = posixpath.basename(shown(root)).removesuffix(".SAFE").removesuffix(".zip")
+    try:
+        documents = {shown(path): text for path in paths if (text := read(path))}
+        esa_name, facts, declared = product.read_metadata(documents)
+    except S2btError as error:
+        return _damaged(own, str(error))
     named = names.facts_in([rest, own]).otherwise(_dated_by_folder(root))
     if facts.date and named.date and facts.date != named.date and root == folder and names.facts_in([rest]).date:
         esa_name, facts, declared = "", named, None  # The metadata in this folder is another date's.
@@ -64,9 +80,7 @@ def _band_source(folder: str, rest: str, files: list[tuple[str | None, str]], re
     name = own if root != folder or not rest else rest
     location = shown(root) if name == own else f"{shown(root)}/{rest}"
     official = declared is not None or root != folder
-    return Source(
-        name, location, tuple(files), facts, declared or Declared.from_baseline(facts.baseline), official, esa_name
-    )
+    return Source(name, location, tuple(files), facts, declared or _by_name(facts), official, esa_name)
 
 
 def _dated_by_folder(folder: str) -> names.Facts:
@@ -92,7 +106,7 @@ def _raster_sources(hrefs: Iterable[str], read: Read, chosen: bool) -> list[Sour
             groups.setdefault((folder, rest), []).append((band, href))
         else:
             facts = names.facts_in([stem]).otherwise(_dated_by_folder(folder))
-            sources.append(Source(stem, shown(path), ((None, href),), facts, Declared.from_baseline(facts.baseline)))
+            sources.append(Source(stem, shown(path), ((None, href),), facts, _by_name(facts)))
     banded = [_band_source(folder, rest, files, read) for (folder, rest), files in groups.items()]
     if not chosen:
         folders = tuple(_product_root(folder) for folder, _ in groups)
@@ -146,10 +160,11 @@ def _file_sources(files: list[Path], chosen: bool) -> list[Source]:
         try:
             sources += _zip_sources(file)
         except S2btError as error:
-            if chosen:
-                raise
-            # One broken download must not hide the folder's other scenes: it fails when it is opened.
-            sources.append(Source(file.stem, str(file), (), names.facts_in([file.stem]), damage=str(error)))
+            sources.append(_damaged(file.stem, str(error)))
+    with_bands = {_product_root(href) for href in rasters}
+    for safe in (file.parent for file in files if file.name == "manifest.safe"):
+        if _absolute(safe) not in with_bands:
+            sources.append(_damaged(safe.stem, f"{safe} has no band images. Download the product again."))
     return sources
 
 

@@ -13,10 +13,15 @@ from s2bt.bands import Bands
 from s2bt.errors import S2btError
 from s2bt.grid import CHIP
 from s2bt.imagery import names
-from s2bt.imagery.discover import PICTURES, RASTERS, walk
+from s2bt.imagery.discover import PICTURES, RASTERS, find_sources, walk
 from s2bt.imagery.raster import Raster
 from s2bt.imagery.scene import Scene
 from s2bt.imagery.source import Hints, Source
+from s2bt.storage import PathLike
+
+MAX_PIXELS = 25e6
+
+Loaded = tuple[np.ndarray, Bands, tuple[float, float] | None]  # Reflectance, its bands, and its centre if it has a CRS.
 
 
 def _is_image(path: Path) -> bool:
@@ -45,8 +50,21 @@ def find_images(location: str) -> list[Path]:
     )
 
 
-def _resized(band: np.ndarray) -> np.ndarray:
-    return np.asarray(Image.fromarray(band).resize((CHIP, CHIP), Image.Resampling.BILINEAR))
+def find_inputs(locations: Sequence[PathLike]) -> tuple[list[Path], list[Source]]:
+    """The single images and the scenes at `locations`."""
+    images = {location: find_images(str(location)) for location in locations}
+    others = [location for location, found in images.items() if not found]
+    return [path for found in images.values() for path in found], find_sources(others) if others or not images else []
+
+
+def as_chip(values: np.ndarray, crop: int = 0) -> np.ndarray:
+    """(rows, columns, bands), or its central square of `crop` pixels, resized to a chip."""
+    top, left = (max(side - crop, 0) // 2 for side in values.shape[:2])
+    values = values[top : top + crop, left : left + crop] if crop else values
+    if values.shape[:2] == (CHIP, CHIP):
+        return values
+    layers = (Image.fromarray(np.ascontiguousarray(layer)) for layer in np.moveaxis(values, -1, 0))
+    return np.dstack([np.asarray(layer.resize((CHIP, CHIP), Image.Resampling.BILINEAR)) for layer in layers])
 
 
 def from_8bit(rgb: np.ndarray) -> np.ndarray:
@@ -56,21 +74,25 @@ def from_8bit(rgb: np.ndarray) -> np.ndarray:
     )
 
 
-def read_image(
-    href: str, hints: Hints = Hints(), content: BytesIO | None = None
-) -> tuple[np.ndarray, Bands, tuple[float, float] | None]:
-    """The image resized to a chip, its bands, and its centre if it has a CRS. `content` is a picture's bytes."""
+def read_whole(href: str, hints: Hints = Hints(), content: BytesIO | None = None) -> Loaded:
+    """An image at its own size. `content` is a picture's bytes, if it is not a file."""
     if href.lower().endswith(PICTURES):
         try:
             with Image.open(content or href) as image:
-                rgb = np.asarray(image.convert("RGB").resize((CHIP, CHIP), Image.Resampling.BILINEAR))
+                rgb = np.asarray(image.convert("RGB"))
         except (UnidentifiedImageError, Image.DecompressionBombError, OSError) as error:
             raise S2btError(f"Cannot read {href} ({error}). Replace or remove it.") from None
         return from_8bit(rgb), band_names.ordered(band_names.RGB), None
     with Scene(Source(Path(href).stem, href, ((None, href),)), hints) as scene:
-        values = scene.read().values
-        values = values if values.shape[1:] == (CHIP, CHIP) else np.stack([_resized(band) for band in values])
-        return np.moveaxis(values, 0, -1), scene.bands, scene.grid.centre if scene.georeferenced else None
+        if scene.pixel_count > MAX_PIXELS:
+            raise S2btError(f"{href} is too large to be one image. Give it apart from the images, as a scene.")
+        return scene.read().chip(), scene.bands, scene.grid.centre if scene.georeferenced else None
+
+
+def read_image(href: str, hints: Hints = Hints(), content: BytesIO | None = None, crop: int = 0) -> Loaded:
+    """An image as one chip."""
+    values, bands, centre = read_whole(href, hints, content)
+    return as_chip(values, crop), bands, centre
 
 
 def read_images(

@@ -101,6 +101,10 @@ class Scene:
         return SCL in self._layers
 
     @property
+    def pixel_count(self) -> int:
+        return self._finest.grid.height * self._finest.grid.width
+
+    @property
     def georeferenced(self) -> bool:
         return bool(self._finest.grid.crs)
 

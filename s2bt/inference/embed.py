@@ -13,10 +13,9 @@ from s2bt.bands import Bands
 from s2bt.errors import S2btError
 from s2bt.grid import CHIP
 from s2bt.imagery.chips import Chips, cut_scene
-from s2bt.imagery.discover import find_sources
-from s2bt.imagery.images import find_images, read_images
+from s2bt.imagery.images import find_inputs, read_images
 from s2bt.imagery.scene import Scene
-from s2bt.imagery.source import Hints, Source
+from s2bt.imagery.source import Hints
 from s2bt.inference.forward import Forward, Forwards
 from s2bt.models.folder import Model, load_model
 from s2bt.records.store import RecordSet
@@ -32,13 +31,6 @@ class Embedded:
     bands: Bands
     centres: np.ndarray
     date: str = ""
-
-
-def find_inputs(locations: Sequence[storage.PathLike]) -> tuple[list[Path], list[Source]]:
-    """The single images and the scenes at `locations`."""
-    images = {location: find_images(str(location)) for location in locations}
-    others = [location for location, found in images.items() if not found]
-    return [path for found in images.values() for path in found], find_sources(others) if others or not images else []
 
 
 def _common(have: Bands, only: Bands, holder: object) -> Bands:

@@ -150,6 +150,8 @@ def detect(
                 log.warning("In none of the scenes: %s.", listing([site.name for site in outside]))
             for site in outlines:
                 survey.add(site.name, site.outline)
+            for site in outside:
+                survey.note_absence(site.name, days)
             for date, day in progress.bar(days.items(), "Dates", unit="date"):
                 _observe_sites(survey, outlines, date, day)
         else:

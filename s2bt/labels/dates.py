@@ -4,8 +4,8 @@ import datetime as dt
 import re
 from collections.abc import Collection, Sequence
 
+from s2bt.labels.cells import folded
 from s2bt.labels.hints import ORDERS
-from s2bt.labels.table import folded
 
 _MONTHS = ("jan ene", "feb", "mar", "apr abr", "may", "jun", "jul", "aug ago", "sep set", "oct", "nov", "dec dic")
 _MONTH = {name: number for number, names in enumerate(_MONTHS, start=1) for name in names.split()}

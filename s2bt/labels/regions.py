@@ -11,8 +11,9 @@ from s2bt.errors import S2btError, listing
 from s2bt.grid import WGS84, project, utm_at
 from s2bt.imagery import names
 from s2bt.labels import dates
+from s2bt.labels.cells import folded, number_in
 from s2bt.labels.hints import RegionHints
-from s2bt.labels.table import Table, folded, number_in
+from s2bt.labels.table import Table
 
 BINARY = ("absent", "present")
 POINT_REACH_M = 15  # A point stands for the 3x3 pixels around it.

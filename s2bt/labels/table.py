@@ -1,13 +1,7 @@
 """Rows with a place, from a CSV, a spreadsheet or a vector file."""
 
-import csv
-import datetime as dt
-import io
-import math
 import re
-import unicodedata
 import warnings
-import zipfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,14 +15,13 @@ from rasterio.errors import CRSError
 from s2bt.errors import S2btError, listing
 from s2bt.grid import WGS84, project
 from s2bt.imagery.archive import open_zip
+from s2bt.labels.cells import Cells, cell_text, check_file, column_of, number_in, read_cells
 from s2bt.labels.hints import TableHints
 from s2bt.storage import PathLike
 
-MAX_BYTES = 256 << 20
 MAX_ROWS = 200_000
 MAX_VERTICES = 1_000_000  # In one row.
 VECTORS = (".geojson", ".json", ".gpkg", ".shp", ".zip", ".kml", ".kmz", ".fgb")
-_HEADER_WITHIN = 50
 _SHAPE = ("polygon", "geometry", "wkt", "geom", "thegeom", "wktgeom", "poligono", "geometria", "shape", "roi")
 _LON, _LAT = (
     ("lon", "long", "lng", "longitude", "longitud", "x", "easting"),
@@ -51,7 +44,7 @@ class Table:
     rows: tuple[Row, ...]
 
     def column(self, names: Sequence[str]) -> int | None:
-        return _column(self.header, names)
+        return column_of(self.header, names)
 
     def refuse(self, problems: dict[int, str]) -> None:
         """Lists every bad row by number."""
@@ -63,90 +56,22 @@ class Table:
             raise S2btError(f"{self.path} has bad rows. Correct or remove them:\n  " + listing(lines, 20, "\n  "))
 
 
-def folded(text: str) -> str:
-    """Lower-case letters and digits only, without accents: `Tiene Alga` is `tienealga`, and `Sí` is `si`."""
-    return "".join(c for c in unicodedata.normalize("NFKD", text.casefold()) if c.isalnum())
-
-
-def number_in(text: str) -> float | None:
-    try:
-        value = float(text.replace(",", ".").replace("−", "-").rstrip("° "))
-    except ValueError:
-        return None
-    return value if math.isfinite(value) else None
-
-
-def _column(header: Sequence[str], names: Sequence[str]) -> int | None:
-    """The position of the first of `names` in a header, whatever its case, accents, spaces or units."""
-    keys = [folded(re.sub(r"[(\[].*?[)\]]", "", cell)) for cell in header]
-    return next((keys.index(folded(name)) for name in names if folded(name) in keys), None)
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, np.datetime64):
-        value = value.astype("datetime64[s]").item()
-    if value is None or (isinstance(value, float | np.floating) and math.isnan(value)):
-        return ""
-    if isinstance(value, dt.datetime):
-        return value.isoformat().removesuffix("T00:00:00")
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
-
-
-def _is_header(cells: Sequence[str]) -> bool:
-    return _column(cells, _SHAPE) is not None or None not in (_column(cells, _LON), _column(cells, _LAT))
-
-
-def _delimited(path: Path) -> Iterable[Iterable[Sequence[Any]]]:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise S2btError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.") from None
-    csv.field_size_limit(MAX_BYTES)
-    return (csv.reader(io.StringIO(text), delimiter=mark, skipinitialspace=True) for mark in ",;\t|")
-
-
-def _sheets(path: Path, layer: str) -> Iterable[Iterable[Sequence[Any]]]:
-    import openpyxl
-
-    open_zip(path).close()
-    try:
-        book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
-    except (KeyError, SyntaxError, ValueError, zipfile.BadZipFile):
-        raise S2btError(f"{path} is not a readable workbook. Save it again as .xlsx.") from None
-    return (sheet.iter_rows(values_only=True) for sheet in book.worksheets if layer in ("", sheet.title))
-
-
-def _cells(
-    path: Path, readings: Iterable[Iterable[Sequence[Any]]]
-) -> tuple[tuple[str, ...], list[tuple[int, tuple[str, ...]]]]:
-    """The header and the filled rows of the first reading (a separator, a sheet) that has a column of places."""
-    for reading in readings:
-        header: tuple[str, ...] = ()
-        rows = []
-        for number, raw in enumerate(reading, start=1):
-            cells = tuple(_text(value) for value in raw)
-            if header and any(cells) and cells[: len(header)] != header:
-                rows.append((number, cells))
-            elif not header and _is_header(cells):
-                header = cells[: max(i for i, cell in enumerate(cells) if cell) + 1]
-            if (not header and number > _HEADER_WITHIN) or len(rows) > MAX_ROWS:
-                break
-        if header:
-            return header, rows
-    raise S2btError(f"{path} has no column of places. Head one 'geometry' or 'POLYGON' (WKT), or two 'lon' and 'lat'.")
+def _header(cells: Cells) -> Cells:
+    placed = column_of(cells, _SHAPE) is not None or None not in (column_of(cells, _LON), column_of(cells, _LAT))
+    return cells if placed else ()
 
 
 def _place(header: tuple[str, ...], cells: tuple[str, ...]) -> Any:
     """A row's geometry, or why it has none."""
     if any(cells[len(header) :]):
         return "it has more cells than the header; quote cells that hold the separator"
-    if (shape := _column(header, _SHAPE)) is not None:
+    if (shape := column_of(header, _SHAPE)) is not None:
         with warnings.catch_warnings(action="ignore"):
             geometry = shapely.from_wkt(
                 re.sub(r"(?i)^SRID=4326;", "", " ".join(cells[shape].split())), on_invalid="fix"
             )
         return geometry or f"'{cells[shape][:30]}' is not a WKT geometry"
-    lon, lat = (number_in(cells[_column(header, names) or 0]) for names in (_LON, _LAT))
+    lon, lat = (number_in(cells[column_of(header, names) or 0]) for names in (_LON, _LAT))
     return "its coordinates are not decimal numbers" if lon is None or lat is None else shapely.Point(lon, lat)
 
 
@@ -177,7 +102,7 @@ def _features(path: Path, layer: str) -> tuple[tuple[str, ...], list[tuple[int, 
     for meta, _, shapes, fields in parts:
         columns = dict(zip(meta["fields"], fields, strict=True))
         cells += [
-            tuple(_text(columns[name][i]) if name in columns else "" for name in header) for i in range(len(shapes))
+            tuple(cell_text(columns[name][i]) if name in columns else "" for name in header) for i in range(len(shapes))
         ]
         places += [shape or "it has no geometry" for shape in shapely.from_wkb(shapes, on_invalid="fix")]
     return header, list(enumerate(cells, start=1)), places, parts[0][0]["crs"]
@@ -204,17 +129,14 @@ def read_table(file: PathLike, hints: TableHints = TableHints()) -> Table:
     path = Path(file)
     if path.is_dir() and len(shapefiles := list(path.glob("*.[sS][hH][pP]"))) == 1:
         path = shapefiles[0]
-    if not path.is_file():
-        raise S2btError(f"{path} is not a file. Give a CSV, xlsx, GeoJSON, GeoPackage, shapefile or KML.")
-    if path.stat().st_size > MAX_BYTES:
-        raise S2btError(f"{path} is over {MAX_BYTES >> 20} MB. Split it.")
+    check_file(path, "a CSV, xlsx, GeoJSON, GeoPackage, shapefile or KML")
     own_crs = None
     if path.suffix.lower() in VECTORS:
         header, rows, places, own_crs = _features(path, hints.layer)
     else:
-        workbook = path.suffix.lower() in (".xlsx", ".xlsm")
-        header, rows = _cells(path, _sheets(path, hints.layer) if workbook else _delimited(path))
-        rows = [(number, cells + ("",) * (len(header) - len(cells))) for number, cells in rows]
+        header, rows = read_cells(path, _header, MAX_ROWS, hints.layer)
+        if not header:
+            raise S2btError(f"{path} has no column of places. Head one 'geometry' (WKT), or two 'lon' and 'lat'.")
         places = [_place(header, cells) for _, cells in rows]
     if not 0 < len(rows) <= MAX_ROWS:
         raise S2btError(f"{path} has {f'over {MAX_ROWS:,} rows. Split it' if rows else 'no rows. Add some'}.")

@@ -16,7 +16,7 @@ from s2bt.bands import require as require_bands
 from s2bt.errors import S2btError
 from s2bt.grid import CHIP
 from s2bt.models import imported
-from s2bt.models.spec import EncoderSpec, HeadSpec, from_json, to_json
+from s2bt.models.spec import EncoderSpec, HeadSpec, TextSpec, from_json, to_json
 from s2bt.models.weights import Weights
 
 BUNDLED = Path(__file__).parents[1] / "bundled" / "encoder"
@@ -31,6 +31,7 @@ class Model:
     weights: Weights = field(repr=False)
     head: HeadSpec | None = None
     made_from: dict[str, Any] = field(default_factory=dict)
+    text: TextSpec | None = None
 
     @property
     def kind(self) -> str:
@@ -45,7 +46,8 @@ class Model:
         return digest.hexdigest()[:16]
 
     def without_head(self) -> "Model":
-        return Model(self.encoder, {name: w for name, w in self.weights.items() if not name.startswith("head.")})
+        weights = {name: array for name, array in self.weights.items() if not name.startswith("head.")}
+        return Model(self.encoder, weights, text=self.text)
 
     def input_bands(self, have: Bands, holder: object) -> Bands:
         """The bands this model reads from imagery that has `have`."""
@@ -70,6 +72,7 @@ def stage_model(model: Model, output: storage.Output, half: bool = False) -> sto
         "chip_size": CHIP,
         "encoder": to_json(model.encoder),
         "head": model.head and to_json(model.head),
+        "text": model.text and to_json(model.text),
         "made_from": model.made_from,
     }
 
@@ -78,7 +81,8 @@ def read_model(folder: Path, manifest: storage.Manifest) -> Model:
     try:
         weights = {name: w.astype(np.float32) for name, w in safetensors.numpy.load_file(folder / WEIGHTS).items()}
         head = HeadSpec(**from_json(manifest["head"])) if manifest["head"] else None
-        return Model(EncoderSpec(**from_json(manifest["encoder"])), weights, head, manifest["made_from"])
+        text = TextSpec(**from_json(manifest["text"])) if manifest.get("text") else None
+        return Model(EncoderSpec(**from_json(manifest["encoder"])), weights, head, manifest["made_from"], text)
     except (safetensors.SafetensorError, KeyError, TypeError) as error:
         raise S2btError(f"The model in {folder} is damaged ({error}). Copy or make it again.") from None
 
@@ -90,7 +94,7 @@ def load_model(source: "storage.PathLike | Model | None" = None) -> Model:
     name = str(source or "bundled")
     path = BUNDLED if name == "bundled" else Path(name)
     if path.is_file() or (name in imported.PUBLISHED and not path.exists()):
-        return Model(*imported.import_resnet(name), made_from={"imported": path.name})
+        return Model(*imported.import_network(name), made_from={"imported": path.name})
     return read_model(path, storage.read_manifest(path, "encoder", "classifier"))
 
 

@@ -1,5 +1,6 @@
-"""Published PyTorch ResNet50 weights as encoders, with the band order and scaling they were trained with."""
+"""Published PyTorch weights as encoders, with the band order and scaling they were trained with."""
 
+import dataclasses
 from pathlib import Path
 
 import numpy as np
@@ -7,12 +8,14 @@ import safetensors.numpy
 
 from s2bt import bands
 from s2bt.errors import S2btError
-from s2bt.models.spec import EncoderSpec
+from s2bt.hub import download
+from s2bt.models.spec import DENSENET121, EncoderSpec
 from s2bt.models.torch_file import read_state_dict
 from s2bt.models.weights import Weights
 
 PUBLISHED = {
     "imagenet": ("timm/resnet50.a1_in1k", "model.safetensors"),
+    "densenet": ("timm/densenet121.tv_in1k", "model.safetensors"),
     "ssl4eo-moco": ("torchgeo/resnet50_sentinel2_all_moco", "resnet50_sentinel2_all_moco-df8b932e.pth"),
     "ssl4eo-dino": ("torchgeo/resnet50_sentinel2_all_dino", "resnet50_sentinel2_all_dino-d6c330e9.pth"),
 }
@@ -26,40 +29,30 @@ _SPECS = {  # By the number of input channels.
     13: EncoderSpec(bands.ALL, mean=(0.0,) * 13, std=(1.0,) * 13, resize=224),
 }
 _NORM_NAMES = {"weight": "gamma", "bias": "beta", "running_mean": "moving_mean", "running_var": "moving_variance"}
+_BACKBONE = ("conv1", "bn1", "layer", "features.")
 _FIRST = "layer1.0.conv3.weight"
 
 
-def import_resnet(name: str) -> tuple[EncoderSpec, Weights]:
+def import_network(name: str) -> tuple[EncoderSpec, Weights]:
     """Three input channels mean ImageNet's conventions, and thirteen SSL4EO-S12's."""
-    path = Path(name) if Path(name).is_file() else _download(name)
+    path = Path(name) if Path(name).is_file() else download(*PUBLISHED[name])
     try:
         tensors = safetensors.numpy.load_file(path) if path.suffix == ".safetensors" else read_state_dict(path)
     except safetensors.SafetensorError as error:
         raise S2btError(f"{path} is damaged ({error}). Download it again.") from None
+    dense = "features.conv0.weight" in tensors
     # A training checkpoint holds two networks. MoCo publishes its query encoder, and DINO its teacher.
-    prefixes = sorted((key.removesuffix(_FIRST) for key in tensors if key.endswith(_FIRST)),
-                      key=lambda prefix: "encoder_k" in prefix or "student" in prefix)  # fmt: skip
-    stem = tensors.get(f"{prefixes[0]}conv1.weight") if prefixes else None
-    if stem is None or stem.shape[1] not in _SPECS:
-        raise S2btError(f"{path} is not a PyTorch ResNet50 with 3 or 13 bands. Give one, or a model folder.")
+    prefixes = [key.removesuffix(_FIRST) for key in tensors if key.endswith(_FIRST)]
+    prefix = min(prefixes, key=lambda prefix: "encoder_k" in prefix or "student" in prefix, default="")
+    stem = tensors.get("features.conv0.weight" if dense else f"{prefix}conv1.weight")
+    if not (dense or prefixes) or stem is None or stem.shape[1] not in _SPECS:
+        raise S2btError(f"{path} is not a PyTorch ResNet50 or DenseNet121 with 3 or 13 bands. Give one, or a folder.")
     weights = {}
     for key, tensor in tensors.items():
-        layer, _, variable = key.removeprefix(prefixes[0]).rpartition(".")
-        if key.startswith(prefixes[0]) and layer.startswith(("conv1", "bn1", "layer")) and variable in _NORM_NAMES:
+        layer, _, variable = key.removeprefix(prefix).rpartition(".")
+        if key.startswith(prefix) and layer.startswith(_BACKBONE) and variable in _NORM_NAMES:
             kernel = tensor.ndim == 4
             array = tensor.transpose(2, 3, 1, 0) if kernel else tensor
             weights[f"{layer}/{'kernel' if kernel else _NORM_NAMES[variable]}"] = array.astype(np.float32)
-    return _SPECS[stem.shape[1]], weights
-
-
-def _download(name: str) -> Path:
-    from huggingface_hub import hf_hub_download
-
-    repository, file = PUBLISHED[name]
-    try:
-        return Path(hf_hub_download(repository, file))
-    except Exception as error:  # The hub client raises its HTTP library's errors as well as its own.
-        raise S2btError(
-            f"Cannot download {file} from huggingface.co/{repository} ({type(error).__name__}). "
-            "Download it elsewhere and give the file's path."
-        ) from None
+    spec = _SPECS[stem.shape[1]]
+    return dataclasses.replace(spec, dense=True, blocks=DENSENET121) if dense else spec, weights

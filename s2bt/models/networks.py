@@ -37,19 +37,43 @@ def _bottleneck(x: Any, width: int, stride: int, name: str, folded: bool) -> Any
     return keras.ops.relu(_conv_norm(x, 4 * width, 1, 1, f"{name}.conv3", f"{name}.bn3", folded) + shortcut)
 
 
-def _encode(chips: Any, regions: Any, spec: EncoderSpec, bands: Bands, folded: bool) -> Any:
-    """torchvision's ResNet, with its layer names, beside the optional spectral branch."""
-    x = Standardise(bands, spec.bands, spec.mean, spec.std, spec.ceiling)(chips)
-    x = layers.Resizing(spec.resize, spec.resize)(x) if spec.resize else x
-    x = keras.ops.relu(_conv_norm(x, spec.width, 7, 2, "conv1", "bn1", folded))
-    x = layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(1)(x))
-    maps = []
+def _stem(x: Any, width: int, conv: str, norm: str, folded: bool) -> Any:
+    x = keras.ops.relu(_conv_norm(x, width, 7, 2, conv, norm, folded))
+    return layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(1)(x))
+
+
+def _resnet(x: Any, spec: EncoderSpec, folded: bool) -> list[Any]:
+    x, maps = _stem(x, spec.width, "conv1", "bn1", folded), []
     for stage, blocks in enumerate(spec.blocks[: max(spec.pooled)], start=1):
         for block in range(blocks):
             stride = 2 if stage > 1 and block == 0 else 1
             x = _bottleneck(x, spec.width << (stage - 1), stride, f"layer{stage}.{block}", folded)
         if stage in spec.pooled:
             maps.append(x)
+    return maps
+
+
+def _densenet(x: Any, spec: EncoderSpec) -> list[Any]:
+    """Its norms come before its convolutions, so none can be folded."""
+
+    def unit(x: Any, filters: int, size: int, name: str, suffix: object = "") -> Any:
+        x = keras.ops.relu(BatchNorm(name=f"features.{name}.norm{suffix}")(x))
+        return layers.Conv2D(filters, size, padding="same", use_bias=False, name=f"features.{name}.conv{suffix}")(x)
+
+    x = _stem(x, spec.width, "features.conv0", "features.norm0", folded=False)
+    for stage, count in enumerate(spec.blocks, start=1):
+        for name in (f"denseblock{stage}.denselayer{layer + 1}" for layer in range(count)):
+            x = keras.ops.concatenate([x, unit(unit(x, 2 * spec.width, 1, name, 1), spec.width // 2, 3, name, 2)], -1)
+        if stage < len(spec.blocks):
+            x = layers.AveragePooling2D(2)(unit(x, x.shape[-1] // 2, 1, f"transition{stage}"))
+    return [keras.ops.relu(BatchNorm(name="features.norm5")(x))]
+
+
+def _encode(chips: Any, regions: Any, spec: EncoderSpec, bands: Bands, folded: bool) -> Any:
+    """One of torchvision's networks, with its layer names, beside the optional spectral branch."""
+    x = Standardise(bands, spec.bands, spec.mean, spec.std, spec.ceiling)(chips)
+    x = layers.Resizing(spec.resize, spec.resize)(x) if spec.resize else x
+    maps = _densenet(x, spec) if spec.dense else _resnet(x, spec, folded)
     if spec.spectral:
         x = Spectrum(bands)(chips)
         for depth, filters in enumerate((64, spec.spectral), start=1):
@@ -93,7 +117,12 @@ def build_projector(features: int, widths: Sequence[int]) -> keras.Model:
     return keras.Model(vector, x)
 
 
-def build_pupil(features: int, width: int) -> keras.Model:
-    """A linear map from the encoder's standardised vector to a teacher's."""
+def build_linear(features: int, width: int, initializer: str) -> keras.Model:
+    """A linear map from the encoder's standardised vector to a teacher's or a text's."""
     vector = keras.Input((features,))
-    return keras.Model(vector, layers.Dense(width, kernel_initializer="zeros")(BatchNorm()(vector)))
+    return keras.Model(vector, layers.Dense(width, kernel_initializer=initializer)(BatchNorm()(vector)))
+
+
+def whole_chip(encoder: keras.Model, chips: Any, training: bool) -> Any:
+    """(N, features), pooled over each whole chip."""
+    return encoder([chips, keras.ops.ones((1, *chips.shape[1:3], 1))], training=training)[:, 0]

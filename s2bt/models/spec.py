@@ -8,6 +8,7 @@ from s2bt import bands as band_names
 from s2bt.bands import Bands
 
 RESNET50 = (3, 4, 6, 3)  # Bottleneck blocks in each residual stage.
+DENSENET121 = (6, 12, 24, 16)
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,9 @@ class EncoderSpec:
     pooled: tuple[int, ...] = (4,)  # The residual stages, from 1, whose averages make the vector.
     spectral: int = 0  # Channels of the per-pixel branch that takes whichever bands exist; 0 for none.
     resize: int = 0  # Side to which chips are resized first; 0 for none.
+    dense: bool = (
+        False  # A DenseNet in place of the ResNet: `blocks` are its layers, and only the last stage is pooled.
+    )
     root: bool = False  # Whether the vector holds square roots of the averages.
 
     @property
@@ -46,7 +50,15 @@ class HeadSpec:
         return 1 if len(self.classes) == 2 else len(self.classes)
 
 
-def to_json(spec: EncoderSpec | HeadSpec) -> dict[str, Any]:
+@dataclass(frozen=True)
+class TextSpec:
+    """How a text becomes a vector. The weights `text.out` map an image's vector into the same space."""
+
+    model: str  # minilm or doc2vec.
+    words: tuple[str, ...] = ()  # Doc2Vec's vocabulary, in the order of the weights `text.words`.
+
+
+def to_json(spec: EncoderSpec | HeadSpec | TextSpec) -> dict[str, Any]:
     return dataclasses.asdict(spec)
 
 

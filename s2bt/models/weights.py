@@ -29,11 +29,11 @@ def assign(network: Any, weights: Weights, fresh: tuple[str, ...] = ()) -> None:
 
 
 def fold_norms(weights: Weights) -> Weights:
-    """Merges each batch norm into the convolution before it, for a network built with `folded`."""
+    """Merges each batch norm into the convolution before it, for a network built with `folded`. A DenseNet's stay."""
     folded = dict(weights)
     for name in weights:
         norm, _, variable = name.partition("/")
-        if variable == "gamma":
+        if variable == "gamma" and not norm.startswith("features."):
             conv = norm.replace("bn", "conv").replace("downsample.1", "downsample.0")
             gain = weights[name] / np.sqrt(weights[f"{norm}/moving_variance"] + 1e-5)
             folded[f"{conv}/kernel"] = weights[f"{conv}/kernel"] * gain

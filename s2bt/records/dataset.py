@@ -1,5 +1,6 @@
 """One epoch of record sets as a shuffled, batched tf.data pipeline. The order depends only on the seed."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import tensorflow as tf
 
 from s2bt import bands as band_names
 from s2bt.bands import Bands
-from s2bt.records.store import RecordSet
+from s2bt.records.store import RecordSet, untuned
 
 SHUFFLE_BYTES = 1 << 30
 
@@ -50,11 +51,8 @@ def epoch_dataset(
     )
     order = tf.data.Dataset.from_tensor_slices(tf.random.experimental.stateless_shuffle(turns, (seed, 0)))
     batches = tf.data.Dataset.choose_from_datasets(parts, order).batch(batch_size, drop_remainder=True)
-    return (
-        batches.enumerate()
-        .map(
-            lambda step, batch: prepare(batch, tf.stack([tf.cast(seed, tf.int64), step])),
-            num_parallel_calls=tf.data.AUTOTUNE,
-        )
-        .prefetch(2)
+    prepared = batches.enumerate().map(
+        lambda step, batch: prepare(batch, tf.stack([tf.cast(seed, tf.int64), step])),
+        num_parallel_calls=min(os.cpu_count() or 1, 16),
     )
+    return untuned(prepared.prefetch(2))

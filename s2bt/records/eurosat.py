@@ -12,12 +12,11 @@ import numpy as np
 
 from s2bt import bands as band_names
 from s2bt import progress, storage
-from s2bt.bands import Bands
 from s2bt.errors import S2btError
 from s2bt.imagery import access
 from s2bt.imagery.archive import open_zip, read_member
 from s2bt.imagery.discover import walk
-from s2bt.imagery.images import from_8bit, read_image
+from s2bt.imagery.images import Loaded, from_8bit, read_image
 from s2bt.imagery.radiometry import ESA_SCALE
 from s2bt.imagery.source import Hints
 from s2bt.records.options import EuroSat
@@ -37,8 +36,6 @@ SHA256 = {
 _NAME = re.compile(rf"({'|'.join(CLASSES)})_\d+\.(tiff?|jpe?g|png)$")
 _FILES = Hints(band_names.EUROSAT, ESA_SCALE, 0)
 log = logging.getLogger(__name__)
-
-Chip = tuple[np.ndarray, Bands, tuple[float, float] | None]
 
 
 def download(name: str) -> Path:
@@ -101,7 +98,7 @@ def _one_kind(names: list[str], source: Path, rgb: bool) -> list[str]:
     return list({PurePosixPath(name).stem: name for name in chosen}.values())
 
 
-def _from_files(source: Path, rgb: bool) -> Iterator[tuple[str, Chip]]:
+def _from_files(source: Path, rgb: bool) -> Iterator[tuple[str, Loaded]]:
     if not source.exists():
         raise S2btError(f"{source} does not exist. Check the path.")
     if source.is_dir():
@@ -115,7 +112,7 @@ def _from_files(source: Path, rgb: bool) -> Iterator[tuple[str, Chip]]:
             yield Path(name).stem, read_image(inside, _FILES, content)
 
 
-def _from_tfds(data_dir: str, rgb: bool) -> Iterator[tuple[str, Chip]]:
+def _from_tfds(data_dir: str, rgb: bool) -> Iterator[tuple[str, Loaded]]:
     try:
         import tensorflow_datasets as tfds
     except ImportError:
@@ -123,7 +120,7 @@ def _from_tfds(data_dir: str, rgb: bool) -> Iterator[tuple[str, Chip]]:
     dataset = tfds.load("eurosat/rgb" if rgb else "eurosat/all", split="train", data_dir=data_dir or None)
     for row in progress.bar(dataset.as_numpy_iterator(), "EuroSAT", len(dataset)):
         if rgb:
-            chip: Chip = from_8bit(row["image"]), band_names.ordered(band_names.RGB), None
+            chip: Loaded = from_8bit(row["image"]), band_names.ordered(band_names.RGB), None
         else:
             chip = row["sentinel2"] / ESA_SCALE, band_names.EUROSAT, None
         yield Path(row["filename"].decode()).stem, chip

@@ -17,7 +17,7 @@ from s2bt.imagery.catalog import Catalog
 from s2bt.imagery.chips import chip_grid, cut_scene
 from s2bt.imagery.clouds import observed_here
 from s2bt.imagery.discover import find_sources
-from s2bt.imagery.images import find_images, read_image, read_images
+from s2bt.imagery.images import find_inputs, read_image, read_images
 from s2bt.imagery.radiometry import Radiometry
 from s2bt.imagery.scene import Pixels, Scene
 from s2bt.imagery.source import Hints
@@ -117,11 +117,10 @@ def records_from_scenes(
 ) -> RecordSet:
     """Unlabelled chips from scenes, folders of images, or .npy arrays. They keep the bands that all have."""
     arrays = {Path(place): _array_chips(Path(place), hints) for place in locations if str(place).endswith(".npy")}
-    images = {place: find_images(str(place)) for place in locations if Path(place) not in arrays}
-    files = [file for found in images.values() for file in found]
-    others = [place for place, found in images.items() if not found]
+    others = [place for place in locations if Path(place) not in arrays]
+    files, sources = find_inputs(others) if others or not arrays else ([], [])
     scenes = []
-    for source in find_sources(others) if others or not locations else []:
+    for source in sources:
         with Scene(source, hints) as scene:
             scenes.append(scene)
     have = [bands for _, bands in arrays.values()] + [read_image(str(file), hints)[1] for file in files[:1]]

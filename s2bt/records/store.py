@@ -100,8 +100,15 @@ class RecordSet:
         """The split, or every nth example of it, in stored order."""
         dataset = tf.data.TFRecordDataset(self.shards(split)).shard(every, 0).batch(size).map(self.parse).prefetch(1)
         with readable(self.folder):
-            for batch in dataset.as_numpy_iterator():
+            for batch in untuned(dataset).as_numpy_iterator():
                 yield batch | {key: np.array([text.decode() for text in batch[key]]) for key in _TEXTS[2:]}
+
+
+def untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """Without tf.data's tuner: the end of a pass can wait up to a minute for its sleeping thread."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.with_options(options)
 
 
 @contextlib.contextmanager

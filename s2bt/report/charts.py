@@ -120,18 +120,18 @@ def write_evaluation(evaluation: "Evaluation", out: storage.PathLike) -> None:
 
 def write_contact_sheet(store: Store, query: Query, hits: Sequence[Hit], out: storage.PathLike) -> Path:
     """The query, then the first hits."""
-    tiles = [(query.thumbnail, "query")]
+    tiles = [(query.thumbnail, "query")] * bool(query.thumbnail)
     for rank, hit in enumerate(hits[:SHEET_HITS], start=1):
         place = Path(hit.id).name[-28:] if hit.lon is None else f"{hit.lon:.4f}, {hit.lat:.4f}"
         tiles.append((store.thumbnail(hit.row), f"{rank}.  {hit.score:.2f}  {hit.date or ''}\n{place}"))
-    columns = min(len(tiles), 6 if len(tiles) <= 24 else 10)
-    rows = -(-len(tiles) // columns)
+    columns = min(max(len(tiles), 1), 6 if len(tiles) <= 24 else 10)
+    rows = max(-(-len(tiles) // columns), 1)
     figure = Figure((1.9 * columns, 2.25 * rows))
     figure.subplots_adjust(0.01, 0.02, 0.99, 1 - 0.17 / rows, 0.06, 0.24)
     for number, (thumbnail, caption) in enumerate(tiles, start=1):
         axes = figure.add_subplot(rows, columns, number)
         axes.imshow(Image.open(io.BytesIO(thumbnail)), interpolation="lanczos")
-        axes.set_title(literal(caption), fontsize=8, color="#b3261e" if number == 1 else "k")
+        axes.set_title(literal(caption), fontsize=8, color="#b3261e" if caption == "query" else "k")
         axes.set_axis_off()
     with storage.output_file(out) as partial:
         figure.savefig(partial, dpi=100, format="png")

@@ -13,11 +13,11 @@ from s2bt.bands import Bands
 from s2bt.errors import S2btError
 from s2bt.grid import CHIP
 from s2bt.imagery.chips import chip_grid
-from s2bt.imagery.images import read_image
+from s2bt.imagery.images import find_inputs, read_image
 from s2bt.imagery.pictures import jpeg, render
 from s2bt.imagery.scene import Scene
 from s2bt.imagery.source import Hints
-from s2bt.inference.embed import Embedded, embed_images, embed_scene, find_inputs
+from s2bt.inference.embed import Embedded, embed_images, embed_scene
 from s2bt.inference.forward import Forwards
 from s2bt.models.folder import Model, load_model, read_model, stage_model
 from s2bt.retrieval.nearest import stage_search
@@ -90,7 +90,7 @@ class _Writer:
             self.add(batches, {"name": "images", "date": ""}, stale, keys=keys, stamps=[files[key][1] for key in keys])
 
     def add_scene(self, scene: Scene, forwards: Forwards, stride: int) -> None:
-        """A scene is known by its pixels, so a moved one is not added twice, and a changed one replaces itself."""
+        """A scene is known by its pixels, so a moved one is not added twice, and a changed one replaces its date."""
         store, grid = self.store, chip_grid(scene)
         stride = stride or (CHIP // 2 if grid.height * grid.width <= OVERLAP_UP_TO else CHIP)
         rule = scene.radiometry
@@ -98,7 +98,8 @@ class _Writer:
             repr((scene.day, tuple(grid.transform), stride, rule.scale, rule.offset, scene.hints.clouds)).encode()
         )
         digest.update(scene.stored_sample(scene.bands[0]).tobytes())
-        about = {"name": scene.name, "date": scene.day, "source": str(scene), "stamp": digest.hexdigest()[:16]}
+        source = hashlib.sha256(f"{scene} {scene.day}".encode()).hexdigest()[:16]
+        about = {"name": scene.name, "date": scene.day, "source": source, "stamp": digest.hexdigest()[:16]}
         current = [(n, segment) for n, segment in enumerate(store.segments) if store.alive[store.starts[n]]]
         if not any(segment.get("stamp") == about["stamp"] for _, segment in current):
             stale = [

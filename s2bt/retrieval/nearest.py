@@ -37,7 +37,7 @@ def _scann() -> Any:
 @contextlib.contextmanager
 def _without_native_logs() -> Iterator[None]:
     """ScaNN's C++ code reports its progress on standard error, and has no setting for that."""
-    with Path(os.devnull).open("w") as nowhere, open(os.dup(2), "w") as saved:
+    with Path(os.devnull).open("w") as nowhere, os.fdopen(os.dup(2), "w") as saved:
         os.dup2(nowhere.fileno(), 2)
         try:
             yield
@@ -45,7 +45,7 @@ def _without_native_logs() -> Iterator[None]:
             os.dup2(saved.fileno(), 2)
 
 
-def _unit(vectors: np.ndarray, mean: np.ndarray, spread: np.ndarray) -> np.ndarray:
+def _unit(vectors: np.ndarray, mean: np.ndarray, spread: Any) -> np.ndarray:
     vectors = (vectors - mean) / spread
     return vectors / np.maximum(np.sqrt(np.einsum("...i,...i", vectors, vectors))[..., None], 1e-9)
 
@@ -98,16 +98,30 @@ class Nearest:
     def unit(self, vectors: np.ndarray) -> np.ndarray:
         return _unit(vectors, self.space["mean"], self.space["spread"])
 
-    def ranked(self, query: np.ndarray, count: int, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The best `count` of the `allowed` rows for a unit query, and their cosines."""
+    def ranked(
+        self,
+        query: np.ndarray,
+        count: int,
+        allowed: np.ndarray,
+        projection: tuple[np.ndarray, np.ndarray] | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The best `count` of the `allowed` rows for a unit query, and their cosines.
+
+        With a `projection` (kernel, bias) they are compared in that other space, and always exactly.
+        """
         held, rows = self.store.manifest["scann_rows"], np.flatnonzero(allowed)
         wanted = max(SHORTLIST, 3 * count) * len(allowed) // max(len(rows), 1)
-        if held and len(rows) > EXACT_UP_TO and wanted < held // 20 and self._tree:
+        if held and not projection and len(rows) > EXACT_UP_TO and wanted < held // 20 and self._tree:
             found, _ = self._tree.search(query @ self.space["axes"], final_num_neighbors=wanted)
             shortlist = np.concatenate([np.unique(found[allowed[found]]), rows[np.searchsorted(rows, held) :]]).astype(
                 int
             )
             rows = shortlist if len(shortlist) >= count else rows
-        scores = np.concatenate([np.empty(0), *(self.unit(block) @ query for block in self.store.blocks(rows))])
+        blocks = self.store.blocks(rows)
+        units = (
+            _unit(block @ projection[0], -projection[1], np.float32(1)) if projection else self.unit(block)
+            for block in blocks
+        )
+        scores = np.concatenate([np.empty(0), *(block @ query for block in units)])
         best = np.argsort(-scores, kind="stable")[:count]
         return rows[best], scores[best]

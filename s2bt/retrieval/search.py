@@ -1,4 +1,4 @@
-"""Searching an index for look-alikes of a place or of an image."""
+"""Searching an index for look-alikes of a place, an image or a text."""
 
 import datetime as dt
 from dataclasses import dataclass, field
@@ -13,8 +13,10 @@ from s2bt.grid import CHIP, PIXEL_M
 from s2bt.imagery.images import read_image
 from s2bt.imagery.pictures import jpeg, render
 from s2bt.imagery.source import Hints
+from s2bt.models.folder import read_model
 from s2bt.retrieval.nearest import Nearest
 from s2bt.retrieval.store import Store
+from s2bt.text.vectors import sentence_vectors, word_mean
 
 MAX_HITS = 10_000
 CHIP_M = CHIP * PIXEL_M
@@ -23,7 +25,10 @@ CHIP_M = CHIP * PIXEL_M
 @dataclass(frozen=True)
 class Query:
     vector: np.ndarray = field(repr=False)
-    thumbnail: bytes = field(repr=False)
+    thumbnail: bytes = field(repr=False)  # Empty for a text.
+    projection: tuple[np.ndarray, np.ndarray] | None = field(
+        default=None, repr=False
+    )  # From a chip's vector to a text's.
 
 
 @dataclass(frozen=True)
@@ -74,7 +79,6 @@ class Index:
         if not Path(image).is_file():
             raise S2btError(f"{image} is not a file. Give one image.")
         from s2bt.inference.forward import Forward
-        from s2bt.models.folder import read_model
 
         chip, have, _ = read_image(str(image), hints)
         model = read_model(self.store.folder, self.store.manifest)
@@ -84,6 +88,22 @@ class Index:
         if bands != self.store.bands:
             vector[-model.encoder.spectral :] = 0
         return Query(vector / np.linalg.norm(vector), jpeg(render(chip, bands)))
+
+    def described(self, text: str) -> Query:
+        """Words, for an index whose encoder was matched to text."""
+        model = read_model(self.store.folder, self.store.manifest)
+        if model.text is None:
+            raise S2btError(
+                f"{self.store.folder} has no text model. Make an encoder from texts with `s2bt pretrain-text`, "
+                "and a new index with that --encoder."
+            )
+        if not text.strip():
+            raise S2btError("--text is empty. Describe what to find.")
+        if model.text.model == "minilm":
+            vector = sentence_vectors([text])[0]
+        else:
+            vector = word_mean(text, model.text.words, model.weights["text.words/vectors"])
+        return Query(vector, b"", (model.weights["text.out/kernel"], model.weights["text.out/bias"]))
 
     def search(
         self, query: Query, k: int = 10, since: dt.date | None = None, until: dt.date | None = None
@@ -96,7 +116,7 @@ class Index:
         allowed = allowed & (self.store.dates <= np.datetime64(until)) if until else allowed
         count = 10 * k
         while True:
-            rows, scores = self._nearest.ranked(query.vector, count, allowed)
+            rows, scores = self._nearest.ranked(query.vector, count, allowed, query.projection)
             hits = self._distinct(rows, scores, k)
             if len(hits) == k or len(rows) < count:
                 return hits

@@ -24,10 +24,11 @@ from s2bt.models.spec import HeadSpec
 from s2bt.models.weights import Weights, assign, weights_of
 from s2bt.records.augment import augment
 from s2bt.records.dataset import Batch, epoch_dataset
+from s2bt.records.images import labelled_records
 from s2bt.records.options import Augmentation
 from s2bt.records.store import RecordSet
 from s2bt.training import loop
-from s2bt.training.recipes import Head, Schedule
+from s2bt.training.recipes import HEAD_SCHEDULE, HEAD_VIEWS, Head, Schedule
 
 log = logging.getLogger(__name__)
 
@@ -120,11 +121,7 @@ def fit_by_steps(
                 [dataclasses.asdict(p) for p in (spec, head, schedule, views)],
             ],
         )
-        try:
-            loop.fit(task, schedule, folder)
-        except loop.Diverged as error:
-            loop.finish(folder)
-            raise S2btError(f"{error}. No classifier was written. Lower --learning_rate.") from None
+        loop.fit_or_refuse(task, schedule, folder)
         return weights_of(network)
 
 
@@ -133,14 +130,14 @@ def train(
     out: storage.PathLike,
     encoder: storage.PathLike | Model | None = None,
     head: Head = Head(),
-    schedule: Schedule = Schedule(),
-    views: Augmentation = Augmentation(),
+    schedule: Schedule = HEAD_SCHEDULE,
+    views: Augmentation = HEAD_VIEWS,
     bands: Bands = (),
 ) -> Model:
     """Fits a classifier to the train split, on `bands` or on all that the records have."""
-    labelled, base = RecordSet.open(records), load_model(encoder).without_head()
-    spec = head_spec(base, labelled, head, bands)
-    with storage.output_folder(out, "classifier") as output:
+    base = load_model(encoder).without_head()
+    with labelled_records(records) as labelled, storage.output_folder(out, "classifier") as output:
+        spec = head_spec(base, labelled, head, bands)
         rows = head_inputs(base, spec, labelled, "train")
         if len(np.unique(np.rint(rows["label"]))) < 2:
             raise S2btError(f"Every label in {records} is of one class. Add examples of the other.")
@@ -155,6 +152,10 @@ def train(
         else:
             weights = fit_by_steps(base, spec, labelled, rows, head, schedule, views, output.folder)
             made_from |= {"schedule": dataclasses.asdict(schedule), "views": dataclasses.asdict(views)}
-        output.commit(stage_model(Model(base.encoder, weights, spec, made_from), output))
+        output.commit(
+            stage_model(
+                Model(base.encoder, weights, spec, made_from, base.text if head.fit == "cached" else None), output
+            )
+        )
         loop.finish(output.folder)
     return load_model(out)

@@ -23,6 +23,7 @@ from s2bt.models.layers import BandStatistics
 from s2bt.models.networks import build_encoder
 from s2bt.models.spec import HeadSpec, from_json
 from s2bt.models.weights import weights_of
+from s2bt.records.images import labelled_records
 from s2bt.records.options import Augmentation
 from s2bt.records.store import WEAK_LABEL, Example, RecordSet, write_records
 from s2bt.training.classifier import Rows, fit_by_steps, fit_cached, head_inputs, head_spec, places_of
@@ -139,12 +140,18 @@ def _on_split(model: Model, spec: HeadSpec, records: RecordSet, split: str) -> E
     rows = run_on_records(Forward(model, records.bands, records.folder), records, split)
     truth, classes = rows["label"].astype(int), len(spec.classes)
     scores = {"model": metrics.summarise(truth, metrics.decide(rows["outputs"]), classes)}
-    labels = np.concatenate([batch["label"] for batch in records.batches("train")])
-    train, test = (_baseline_features(records, part, spec.bands)["band statistics"] for part in ("train", split))
-    fitted = fit_head(train, labels, classes, np.arange(len(labels)))
-    scores["band statistics"] = metrics.summarise(truth, metrics.decide(fitted.probabilities(test)), classes)
+    if split != "train" and "train" in records.counts:
+        labels = np.concatenate([batch["label"] for batch in records.batches("train")])
+        train, test = (_baseline_features(records, part, spec.bands)["band statistics"] for part in ("train", split))
+        fitted = fit_head(train, labels, classes, np.arange(len(labels)))
+        scores["band statistics"] = metrics.summarise(truth, metrics.decide(fitted.probabilities(test)), classes)
     vectors = head_inputs(model.without_head(), spec, records, split)["outputs"]
-    return Evaluation(spec.classes, {f"the {split} split": scores}, _standardised(vectors), truth)
+    return Evaluation(
+        spec.classes,
+        {"all the images" if split == "train" else f"the {split} split": scores},
+        _standardised(vectors),
+        truth,
+    )
 
 
 def _probe_table(model: Model, spec: HeadSpec, records: RecordSet, split: str) -> Evaluation:
@@ -169,7 +176,12 @@ def evaluate(
     model: storage.PathLike | Model | None, records: storage.PathLike, split: str = "val", bands: Bands = ()
 ) -> Evaluation:
     """Regions are cross-validated by date and place. Other records are scored on `split`: an encoder, by probes."""
-    loaded, labelled = load_model(model), RecordSet.open(records)
+    loaded = load_model(model)
+    with labelled_records(records, hold_out=loaded.head is None) as labelled:
+        return _evaluate(loaded, labelled, records, split, bands)
+
+
+def _evaluate(loaded: Model, labelled: RecordSet, records: object, split: str, bands: Bands) -> Evaluation:
     spec = loaded.head or head_spec(loaded, labelled, Head(), bands)
     loaded.input_bands(labelled.bands, records)
     if labelled.classes != spec.classes:
@@ -179,6 +191,12 @@ def evaluate(
         return _on_regions(loaded, spec, labelled)
     if split == "train":
         raise S2btError("Models and probes are fitted to the train split. Give --split=val or --split=test.")
+    if (
+        loaded.head
+        and list(labelled.counts) == ["train"]
+        and labelled.manifest["made_from"] != loaded.made_from["records"]
+    ):
+        split = "train"  # Other images than it was trained on, with no splits of their own.
     labelled.shards(split)
     result = (_on_split if loaded.head else _probe_table)(loaded, spec, labelled, split)
     if labelled.manifest["made_from"].get("splits") == "hash":

@@ -150,6 +150,15 @@ def fit(task: Task, schedule: Schedule, folder: Path) -> History:
     return history
 
 
+def fit_or_refuse(task: Task, schedule: Schedule, folder: Path) -> History:
+    """`fit`, for a model that is of no use half trained."""
+    try:
+        return fit(task, schedule, folder)
+    except Diverged as error:
+        finish(folder)
+        raise S2btError(f"{error}. No model was written. Lower --learning_rate.") from None
+
+
 def finish(folder: Path) -> None:
     for path in [folder / CHECKPOINT, *folder.glob(f".*-{CHECKPOINT}")]:
         path.unlink(missing_ok=True)

@@ -15,7 +15,7 @@ from s2bt.errors import S2btError
 from s2bt.evaluation import probes
 from s2bt.models.folder import Model, load_model, stage_model
 from s2bt.models.layers import select_bands
-from s2bt.models.networks import build_encoder, build_projector, build_pupil
+from s2bt.models.networks import build_encoder, build_linear, build_projector, whole_chip
 from s2bt.models.spec import EncoderSpec
 from s2bt.models.weights import Weights, assign, weights_of
 from s2bt.records.augment import augment
@@ -61,7 +61,7 @@ def pretrain(
         encoder = build_encoder(spec, used)
         assign(encoder, weights, fresh=("spectral.",) if weights else ("",))
         projector = build_projector(encoder.output.shape[-1], recipe.projector)
-        pupil = teacher and build_pupil(encoder.output.shape[-1], teacher.width)
+        pupil = teacher and build_linear(encoder.output.shape[-1], teacher.width, "zeros")
         examples = sum(s.counts.get("train", 0) * n for s, n in zip(sets, repeats(sets, recipe.min_share), strict=True))
         size = loop.batch_size(schedule, examples)
 
@@ -99,7 +99,7 @@ def twin_loss(
     """Barlow Twins on a batch's two views. With a `pupil` layer, also its squared error on the teacher's vectors."""
 
     def loss(batch: Any) -> Any:
-        vectors = [_vectors(encoder, view, training=True) for view in batch[:2]]
+        vectors = [whole_chip(encoder, view, training=True) for view in batch[:2]]
         first, second = (projector(vector, training=True) for vector in vectors)
         total = barlow_loss(first, second, off_diagonal)
         for vector in vectors if pupil else ():
@@ -108,10 +108,6 @@ def twin_loss(
         return total
 
     return loss
-
-
-def _vectors(encoder: Any, chips: Any, training: bool) -> Any:
-    return encoder([chips, tf.ones((1, *chips.shape[1:3], 1))], training=training)[:, 0]
 
 
 def _starting_point(recipe: Pretraining, records: RecordSet, have: Bands) -> tuple[EncoderSpec, Weights]:
@@ -150,7 +146,9 @@ def _sample(records: RecordSet, bands: Bands) -> tuple[np.ndarray, np.ndarray]:
 def _probe(encoder: Any, records: RecordSet, bands: Bands, every: int, last: int) -> Callable[[int], dict[str, float]]:
     """Rank, and kNN accuracy where there are labels. Labels are only logged: they never steer training."""
     chips, labels = _sample(records, bands)
-    embed = tf.function(lambda batch: _vectors(encoder, batch, training=False), reduce_retracing=True, autograph=False)
+    embed = tf.function(
+        lambda batch: whole_chip(encoder, batch, training=False), reduce_retracing=True, autograph=False
+    )
 
     def probe(epoch: int) -> dict[str, float]:
         if epoch % every and epoch != last:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from s2bt.options import Options, option
+from s2bt.records.options import Augmentation
 
 PRECISIONS = ("auto", "float32", "mixed_bfloat16", "mixed_float16")
 
@@ -50,3 +51,9 @@ class Head(Options):
     pooling: str = option("region", "Pool over the labelled region or the whole chip.", choices=("region", "chip"))
     statistics: bool = option(True, "Add band statistics to the encoder's features.")
     hidden: tuple[int, ...] = option((), "Widths of hidden layers; none is a linear head.", 1, 32768)
+
+
+HEAD_SCHEDULE = Schedule(batch_size=32, learning_rate=1e-4)
+HEAD_VIEWS = Augmentation(view_size=64, min_area=1.0, max_area=1.0)
+TEXT_SCHEDULE = Schedule(epochs=15, batch_size=64, learning_rate=5e-4, warmup_epochs=1)
+TEXT_VIEWS = Augmentation(view_size=64, min_area=0.6, max_area=1.0)

@@ -1,0 +1,1 @@
+"""Images paired with texts, and texts as vectors. No TensorFlow."""
