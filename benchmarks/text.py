@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from s2bt.evaluation.fitting import fit_head
+from s2bt.evaluation.probes import probe
 from s2bt.inference.embed import embed
 from s2bt.models.folder import Model, load_model
 from s2bt.retrieval.build import build_index
@@ -50,21 +50,15 @@ def search_precision(model: Model, rows: list[dict[str, str]], out: Path) -> flo
 
 
 def few_labels(model: Model, rows: list[dict[str, str]], classes: list[str], shots: int = 5) -> float:
-    """Test accuracy of a linear head on `shots` training images a class, over 20 draws."""
+    """Test accuracy of a linear head on `shots` training images a class, over ten draws."""
     rows = [row for row in rows if row["label"] in classes]
     vectors = embed([row["image"] for row in rows], encoder=model)["embeddings"]
     labels, test = (
         np.array([classes.index(row["label"]) for row in rows]),
         np.array([row["split"] == "test" for row in rows]),
     )
-    random, scores = np.random.default_rng(0), []
-    for _ in range(20):
-        chosen = np.concatenate(
-            [random.permutation(np.flatnonzero(~test & (labels == c)))[:shots] for c in range(len(classes))]
-        )
-        head = fit_head(vectors[chosen], labels[chosen], len(classes), np.arange(len(chosen)))
-        scores.append(np.mean(head.probabilities(vectors[test]).argmax(axis=1) == labels[test]))
-    return float(np.mean(scores))
+    count = shots * len(classes)
+    return probe(vectors[~test], labels[~test], vectors[test], labels[test], few=(count,))[0][f"labels_{count}"]
 
 
 def main(data: Path, work: Path) -> None:
@@ -77,7 +71,7 @@ def main(data: Path, work: Path) -> None:
     for name, loss, hidden in (
         ("contrastive", "contrastive", []),
         ("cosine", "cosine", []),
-        ("without 7 classes", "contrastive", LEFT_OUT),
+        ("without 7 classes", "cosine", LEFT_OUT),
     ):
         (work / "pairs.jsonl").write_text("\n".join(json.dumps(row) for row in rows if row["label"] not in hidden))
         started = time.perf_counter()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import rasterio
 
 from benchmarks import accuracy
 from s2bt.imagery.discover import find_sources, open_scene
@@ -98,6 +99,9 @@ def test_the_bundled_encoder_is_better_with_13_bands_and_far_better_than_untrain
     with tarfile.open(data / "eurosat/eurosat_ms.tar.xz") as archive:
         archive.extractall(filter="data")
     cli("eurosat", "--source=eurosat_ms", f"--splits={data}/eurosat", "--out=r")
+    for path in Path("eurosat_ms").rglob("*.tif"):  # Unnamed bands, no metadata, and some of dark open water.
+        with rasterio.open(path) as dataset:
+            np.testing.assert_allclose(open_scene(path).read()["B8A"], dataset.read(13) / 10000, atol=1e-6)
     scores = {}
     for name, flags in {"all": [], "rgb": ["--bands=B02,B03,B04"]}.items():
         cli("evaluate", "--records=r", f"--out={name}", *flags)

@@ -55,7 +55,7 @@ def test_the_losses_match_numpy():
     )
     e = np.exp(cosines / 0.07)
     expected = -(np.log(np.diag(e) / e.sum(0)).mean() + np.log(np.diag(e) / e.sum(1)).mean()) / 2
-    assert float(matching_loss(images, texts, Matching())) == pytest.approx(expected, rel=1e-4)
+    assert float(matching_loss(images, texts, Matching(loss="contrastive"))) == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.parametrize(

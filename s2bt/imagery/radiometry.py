@@ -112,7 +112,8 @@ def decide(
     elif declared:
         scale, why = declared.scale, declared.origin
     else:
-        scale, why = _scale(name, dtype, stored(next(band for band in (NIR, RED, *bands) if band in bands)))
+        brightest = [band for band in (NIR, GREEN) if band in bands] or bands[:1]  # On land, and on water.
+        scale, why = _scale(name, dtype, np.concatenate([stored(band) for band in brightest]))
     if hints.offset is not None:
         return Radiometry(scale, hints.offset, f"scale: {why}; offset: --offset")
     if scale not in (1, ESA_SCALE):

@@ -15,5 +15,5 @@ class Pairing(Options):
 class Matching(Options):
     init: str = option("bundled", "The starting encoder: bundled, densenet, or any that --encoder takes.")
     text_model: str = option("minilm", "How texts become vectors.", choices=("minilm", "doc2vec"))
-    loss: str = option("contrastive", "What matches an image to its text.", choices=("contrastive", "cosine"))
+    loss: str = option("cosine", "What matches an image to its text.", choices=("contrastive", "cosine"))
     temperature: float = option(0.07, "Of the contrastive loss.", 0.001)
