@@ -13,23 +13,26 @@ from s2bt.evaluation import metrics, probes, splits
 from s2bt.evaluation.fitting import fit_head
 from s2bt.inference.embed import run_on_records
 from s2bt.inference.forward import Forward
-from s2bt.models.folder import load_model
+from s2bt.models.folder import Model, load_model
 from s2bt.records.store import RecordSet
 
 SETS = (bands.ordered(bands.RGB), bands.TEN_METRE, bands.LAND, bands.L2A, bands.ALL)
 
 
+def land_cover(model: Model, chips: RecordSet, only: bands.Bands) -> dict[str, float]:
+    """Probes in %, cross-validated over every chip: the val split alone has only 59."""
+    forward = Forward(model, chips.bands, chips.folder, only=only)
+    parts = [run_on_records(forward, chips, split) for split in chips.counts]
+    x, y = (np.concatenate([part[key] for part in parts]) for key in ("outputs", "label"))
+    folds = RepeatedStratifiedKFold(n_splits=5, n_repeats=4, random_state=0).split(x, y)
+    scores = [probes.probe(x[train], y[train], x[test], y[test], few=())[0] for train, test in folds]
+    return {name: round(100 * float(np.mean([each[name] for each in scores])), 1) for name in scores[0]}
+
+
 def main(eurosat: str, mats: str, encoder: str | None = None) -> None:
     model, chips, regions = load_model(encoder), RecordSet.open(eurosat), RecordSet.open(mats)
     for only in SETS:
-        forward = Forward(model, chips.bands, eurosat, only=only)
-        parts = [run_on_records(forward, chips, split) for split in chips.counts]
-        x, y = (np.concatenate([part[key] for part in parts]) for key in ("outputs", "label"))
-        folds = RepeatedStratifiedKFold(n_splits=5, n_repeats=4, random_state=0).split(x, y)
-        scores = [probes.probe(x[train], y[train], x[test], y[test], few=())[0] for train, test in folds]
-        print(
-            len(only), "bands:", {name: round(100 * float(np.mean([s[name] for s in scores])), 1) for name in scores[0]}
-        )
+        print(len(only), "bands:", land_cover(model, chips, only))
     for only in SETS[:2]:
         rows = run_on_records(Forward(model, regions.bands, mats, only=only), regions, "train")
         x, y, right = rows["outputs"], rows["label"], 0

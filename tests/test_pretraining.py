@@ -73,7 +73,7 @@ def test_two_replicas_give_one_replicas_loss_and_gradients(tiny):
     weights = {name: w + 0.5 * name.endswith("bn3/gamma") for name, w in model.weights.items()}
     results = []
     for devices in (["CPU:0"], ["CPU:0", "CPU:1"]):
-        strategy = tf.distribute.MirroredStrategy(devices)
+        strategy = loop.mirrored(*devices)
         with loop.replicas(Schedule(precision="float32"), strategy):
             encoder = build_encoder(model.encoder, bands.RGB)
             projector = build_projector(encoder.output.shape[-1], (16, 16))
@@ -104,7 +104,7 @@ def test_two_replicas_give_one_replicas_loss_and_gradients(tiny):
 def test_pretraining_runs_mirrored_in_mixed_precision(valley_records, tiny, precision):
     recipe = pretrain.Pretraining(init=str(tiny), projector=(16, 16))
     schedule = Schedule(epochs=3, batch_size=32, optimizer="lars", learning_rate=4, precision=precision)
-    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    strategy = loop.mirrored("CPU:0", "CPU:1")
     history = pretrain.pretrain(
         [valley_records], "m", recipe, schedule, Augmentation(view_size=16), strategy=strategy
     ).made_from["history"]

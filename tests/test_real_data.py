@@ -1,6 +1,5 @@
 """The product on real imagery. These need S2BT_DATA."""
 
-import json
 import tarfile
 from pathlib import Path
 
@@ -9,11 +8,14 @@ import pytest
 import rasterio
 
 from benchmarks import accuracy
+from benchmarks.bands import SETS, land_cover
 from s2bt.imagery.discover import find_sources, open_scene
 from s2bt.imagery.scene import Scene
 from s2bt.labels.hints import RegionHints
 from s2bt.labels.regions import labels_of, regions_of
 from s2bt.labels.table import read_table
+from s2bt.models.folder import load_model
+from s2bt.records.store import RecordSet
 
 BANDS = "--bands=B02,B03,B04,B08"
 
@@ -102,14 +104,10 @@ def test_the_bundled_encoder_is_better_with_13_bands_and_far_better_than_untrain
     for path in Path("eurosat_ms").rglob("*.tif"):  # Unnamed bands, no metadata, and some of dark open water.
         with rasterio.open(path) as dataset:
             np.testing.assert_allclose(open_scene(path).read()["B8A"], dataset.read(13) / 10000, atol=1e-6)
-    scores = {}
-    for name, flags in {"all": [], "rgb": ["--bands=B02,B03,B04"]}.items():
-        cli("evaluate", "--records=r", f"--out={name}", *flags)
-        scores[name] = json.loads(Path(name, "scores.json").read_text())["scores"]["the val split"]
-    assert (
-        scores["all"]["encoder"]["probes"]["precision_at_10"] >= scores["rgb"]["encoder"]["probes"]["precision_at_10"]
-    )
-    assert scores["all"]["encoder"]["accuracy"] > scores["all"]["untrained encoder"]["accuracy"] + 0.1
+    rgb, every = (land_cover(load_model(), RecordSet.open("r"), SETS[number]) for number in (0, -1))
+    assert every["precision_at_10"] >= rgb["precision_at_10"]
+    scores = cli("evaluate", "--records=r", "--json").json["scores"]["the val split"]
+    assert scores["encoder"]["accuracy"] > scores["untrained encoder"]["accuracy"] + 0.1
 
 
 def test_detect_on_real_mats(data, tmp_path):

@@ -1,6 +1,7 @@
 """The one training loop: replicas, checkpoints, TensorBoard logs, and a stop when training goes wrong."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import logging
@@ -43,12 +44,18 @@ class Task:
     probe: Callable[[int], dict[str, float]] = lambda epoch: {}  # Scores after an epoch. May raise Diverged.
 
 
+@functools.cache
+def mirrored(*devices: str) -> tf.distribute.Strategy:
+    """One a process: a second strategy on the same devices reuses the first one's collective keys, and aborts."""
+    return tf.distribute.MirroredStrategy(list(devices) or None)
+
+
 @contextlib.contextmanager
 def replicas(schedule: Schedule, strategy: tf.distribute.Strategy | None = None) -> Iterator[None]:
     """Build networks and call `fit` inside. Mirrors over the GPUs when there are several."""
     if strategy is None:
         several = len(tf.config.list_logical_devices("GPU")) > 1
-        strategy = tf.distribute.MirroredStrategy() if several else tf.distribute.get_strategy()
+        strategy = mirrored() if several else tf.distribute.get_strategy()
     keras.utils.set_random_seed(schedule.seed)
     with strategy.scope(), precision(schedule.precision):
         yield
