@@ -27,7 +27,7 @@ def test_bad_values_name_the_remedy(cli, flag, message):
 
 
 def test_a_config_file_as_windows_saves_it(cli):
-    Path("mine.cfg").write_text("\ufeff# Mine\r\n\r\n  --batch-size=1  \r\n", encoding="utf-8")
+    Path("mine.cfg").write_text("\ufeff# Mine\r\n\r\n  --Batch-Size = '1'  # Small\r\n", encoding="utf-8")
     assert (
         "--batch_size=1 is out of range" in cli("pretrain", "--records=r", "--out=m", "--config=mine.cfg", status=1).err
     )

@@ -6,6 +6,7 @@ import inspect
 import json
 import logging
 import os
+import re
 import sys
 import textwrap
 import typing
@@ -34,6 +35,13 @@ def configs() -> dict[str, Path]:
     package = Path(__file__).parents[1]
     folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
     return {path.stem: path for path in folder.glob("*.cfg")}
+
+
+def _flags_in(path: Path) -> list[str]:
+    """A flag a line, without comments, and without the quotes that a shell would have removed."""
+    lines = (re.sub(r"(^|\s)#.*", "", line).strip() for line in path.read_text("utf-8-sig", "replace").splitlines())
+    parts = (line.partition("=") for line in lines if line)
+    return [name.strip().lower() + equals + value.strip().strip("\"'") for name, equals, value in parts]
 
 
 class Command:
@@ -126,8 +134,7 @@ class Command:
                 path = configs().get(value.lower().replace("_", "-"), Path(value))
                 if not path.is_file():
                     raise S2btError(f"--config={value} is not a file, nor one of: {', '.join(sorted(configs()))}.")
-                lines = (line.strip() for line in path.read_text("utf-8-sig", "replace").splitlines())
-                expanded += self._values.read_flags_from_files([line for line in lines if line and line[0] != "#"])
+                expanded += self._values.read_flags_from_files(_flags_in(path))
             else:
                 expanded.append(word)
         return ["--" + name[2:].replace("-", "_") + equals + value if name.startswith("--") else name + equals + value
