@@ -17,8 +17,6 @@ CHIP = 64  # Pixels on a chip's side.
 PIXEL_M = 10.0  # Ground size of a chip's pixel.
 WGS84 = CRS.from_epsg(4326)
 
-Bounds = tuple[float, float, float, float]
-
 
 @functools.lru_cache(maxsize=64)
 def _transformer(source: str, target: str) -> pyproj.Transformer:
