@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from s2bt.errors import S2btError
 
@@ -66,3 +67,9 @@ def require(have: Sequence[str], need: Sequence[str], holder: object, user: str)
 def positions(have: Sequence[str], want: Sequence[str]) -> list[int]:
     """Where each wanted band sits in `have`; one past the end for an absent band."""
     return [have.index(band) if band in have else len(have) for band in want]
+
+
+def pick(chips: Any, have: Sequence[str], want: Sequence[str], holder: object, user: str) -> Any:
+    """The wanted bands of an array whose last axis is `have`. Refuses one that lacks any."""
+    require(have, want, holder, user)
+    return chips[..., positions(have, want)]

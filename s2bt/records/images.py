@@ -41,10 +41,8 @@ def _write(source: Path, out: Path, hold_out: bool) -> RecordSet:
     def examples() -> Iterator[Example]:
         for row in progress.bar(rows, "Images", unit="image"):
             chip, own, _ = read_image(str(row.image), crop=row.crop)
-            band_names.require(own, bands, row.image, "A set with the first image's bands")
-            yield Example(
-                chip[..., band_names.positions(own, bands)], str(row.image), classes[row.label], split=row.split
-            )
+            chip = band_names.pick(chip, own, bands, row.image, "A set with the first image's bands")
+            yield Example(chip, str(row.image), classes[row.label], split=row.split)
 
     return write_records(
         out,

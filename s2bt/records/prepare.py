@@ -138,10 +138,8 @@ def records_from_scenes(
                 )
                 yield Example(np.moveaxis(np.nan_to_num(values), 0, -1), f"{path.stem} {number}")
         for paths, chips, own, _ in read_images(files, hints):
-            band_names.require(own, bands, paths[0], "A record set of the first image's bands")
-            yield from (
-                Example(c[..., band_names.positions(own, bands)], p.name) for p, c in zip(paths, chips, strict=True)
-            )
+            picked = band_names.pick(chips, own, bands, paths[0], "A record set of the first image's bands")
+            yield from (Example(chip, path.name) for path, chip in zip(paths, picked, strict=True))
         for scene in scenes:
             with scene:
                 for block in cut_scene(scene, bands, stride, least=0.8):

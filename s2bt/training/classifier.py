@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from s2bt.evaluation.fitting import FittedHead, fit_head, standardiser
 from s2bt.inference.embed import run_on_records
 from s2bt.inference.forward import Forward
 from s2bt.models.folder import Model, load_model, stage_model
-from s2bt.models.layers import BatchNorm, select_bands, statistics_width
+from s2bt.models.layers import select_bands, statistics_width
 from s2bt.models.networks import build_classifier
 from s2bt.models.spec import HeadSpec
 from s2bt.models.weights import Weights, assign, weights_of
@@ -29,8 +28,6 @@ from s2bt.records.options import Augmentation
 from s2bt.records.store import RecordSet
 from s2bt.training import loop
 from s2bt.training.recipes import HEAD_SCHEDULE, HEAD_VIEWS, Head, Schedule
-
-log = logging.getLogger(__name__)
 
 Rows = dict[str, np.ndarray]  # The fields of a split, with `outputs`: see `run_on_records`.
 
@@ -58,9 +55,14 @@ def places_of(rows: Rows) -> list[str]:
     return [hashlib.sha256(f"{date} {lon} {lat}".encode()).hexdigest()[:10] for date, lon, lat in keys]
 
 
+def dates_of(rows: Rows) -> np.ndarray:
+    """What examples are held out by: their date or, without one, their scene."""
+    return np.where(rows["date"] == "", rows["scene"], rows["date"])
+
+
 def fit_cached(rows: Rows, spec: HeadSpec, chosen: Any = slice(None)) -> FittedHead:
     statistics = statistics_width(spec.bands) if spec.statistics else 0
-    groups = np.where(rows["date"] == "", rows["scene"], rows["date"])[chosen]
+    groups = dates_of(rows)[chosen]
     return fit_head(rows["outputs"][chosen], rows["label"][chosen], len(spec.classes), groups, statistics, spec.hidden)
 
 
@@ -89,10 +91,9 @@ def fit_by_steps(
         network = build_classifier(encoder.encoder, spec)
         assign(network, encoder.weights | _head_weights(start), fresh=("head.",))
         for layer in network.layers:  # Norms keep their statistics: a few labels would spoil them.
-            learns = layer.name.startswith(("head.out", "head.hidden")) or (
+            layer.trainable = layer.name.startswith(("head.out", "head.hidden")) or (
                 finetune and isinstance(layer, keras.layers.Conv2D)
             )
-            layer.trainable = learns and not isinstance(layer, BatchNorm)
         size = loop.batch_size(schedule, len(rows["label"]))
 
         def view(batch: Batch, seed: tf.Tensor) -> tuple[Any, ...]:

@@ -26,7 +26,7 @@ from s2bt.models.weights import weights_of
 from s2bt.records.images import labelled_records
 from s2bt.records.options import Augmentation
 from s2bt.records.store import WEAK_LABEL, Example, RecordSet, write_records
-from s2bt.training.classifier import Rows, fit_by_steps, fit_cached, head_inputs, head_spec, places_of
+from s2bt.training.classifier import Rows, dates_of, fit_by_steps, fit_cached, head_inputs, head_spec, places_of
 from s2bt.training.recipes import Head, Schedule
 
 Predict = Callable[[np.ndarray, np.ndarray], np.ndarray]  # Probabilities at test positions, given train positions.
@@ -85,7 +85,8 @@ def _refitting(model: Model, spec: HeadSpec, records: RecordSet, rows: Rows) -> 
         Augmentation(**from_json(model.made_from["views"])),
     )
     encoder = model.without_head()
-    chips, masks = (np.concatenate([batch[key] for batch in records.batches("train")]) for key in ("chip", "mask"))
+    batches = list(records.batches("train"))
+    chips, masks = (np.concatenate([batch[key] for batch in batches]) for key in ("chip", "mask"))
 
     def predict(train: np.ndarray, test: np.ndarray) -> np.ndarray:
         with tempfile.TemporaryDirectory() as scratch:
@@ -103,7 +104,7 @@ def _refitting(model: Model, spec: HeadSpec, records: RecordSet, rows: Rows) -> 
 def _on_regions(model: Model, spec: HeadSpec, records: RecordSet) -> Evaluation:
     rows = head_inputs(model.without_head(), spec, records, "train")
     labels, classes = rows["label"], len(spec.classes)
-    groups = np.where(rows["date"] == "", rows["scene"], rows["date"])
+    groups = dates_of(rows)
     protocols = splits.protocols(groups, rows["lon"], rows["lat"])
     methods: dict[str, Predict] = {}
     for name, x in _baseline_features(records, "train", spec.bands).items():

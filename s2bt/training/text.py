@@ -50,11 +50,12 @@ def _store(pairs: Pairs, start: Model, folder: Path) -> tuple[RecordSet, list[Pa
 
     def examples() -> Iterator[Example]:
         for number, pair in enumerate(itertools.chain([first], found)):
-            band_names.require(
-                pair.bands, bands, f"the image of pair {number + 1}", "A set with the first image's bands"
+            holder = f"the image of pair {number + 1}"
+            chips = band_names.pick(
+                np.stack(pair.chips), pair.bands, bands, holder, "A set with the first image's bands"
             )
             kept.append(dataclasses.replace(pair, chips=[]))
-            yield from (Example(chip[..., band_names.positions(pair.bands, bands)], "", number) for chip in pair.chips)
+            yield from (Example(chip, "", number) for chip in chips)
 
     return write_records(folder, examples(), bands, {}), kept
 
