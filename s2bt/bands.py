@@ -69,6 +69,11 @@ def positions(have: Sequence[str], want: Sequence[str]) -> list[int]:
     return [have.index(band) if band in have else len(have) for band in want]
 
 
+def differences(have: Sequence[str]) -> list[tuple[str, str]]:
+    """The pairs of the usual normalised differences that these bands allow."""
+    return [pair for pair in DIFFERENCES if set(pair) <= set(have)]
+
+
 def pick(chips: Any, have: Sequence[str], want: Sequence[str], holder: object, user: str) -> Any:
     """The wanted bands of an array whose last axis is `have`. Refuses one that lacks any."""
     require(have, want, holder, user)

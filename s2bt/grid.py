@@ -92,6 +92,11 @@ class Grid:
         (across, _, width), (down, _, height) = geod.inv(*corner, *right), geod.inv(*corner, *below)
         return np.abs(width * height * np.sin(np.radians(across - down)))
 
+    def row_hectares(self, row: float) -> np.ndarray:
+        """The ground area of each pixel of a row."""
+        knots = np.linspace(0, self.width - 1, 9)
+        return np.interp(np.arange(self.width), knots, self.pixel_areas([row] * 9, knots)) / 1e4
+
     @functools.cached_property
     def pixel_m(self) -> float:
         """The ground size of the central pixel."""

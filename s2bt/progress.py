@@ -1,24 +1,64 @@
 """Long loops: progress bars on a terminal's standard error, and work overlapped on threads."""
 
+import collections
+import contextlib
+import functools
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
 from typing import Any, TypeVar
 
 from tqdm import tqdm
 
+from s2bt import machine
+
 T = TypeVar("T")
+R = TypeVar("R")
+
+_quiet = threading.Lock()
 
 
 def bar(items: Iterable[T] | None, label: str, total: int | None = None, unit: str = "it") -> Any:
     return tqdm(items, desc=label, total=total, unit=unit, disable=None, leave=False, dynamic_ncols=True)
 
 
+@contextlib.contextmanager
+def without_native_logs() -> Iterator[None]:
+    """The C++ code of ScaNN and LiteRT reports its progress on standard error, and has no setting for that."""
+    with _quiet, Path(os.devnull).open("w") as nowhere, os.fdopen(os.dup(2), "w") as saved:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(saved.fileno(), 2)
+
+
+@functools.cache
+def _workers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(min(16, machine.cores()))
+
+
+def in_order(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """`map` on every core, only a few items ahead of the caller. `work` must not call this in turn."""
+    pending: collections.deque[Any] = collections.deque()
+    try:
+        for item in items:
+            pending.append(_workers().submit(work, item))
+            if len(pending) > min(16, machine.cores()):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        wait(pending)  # The caller may be about to close what they read.
+
+
 def each(work: Callable[[T], object], items: Sequence[T], label: str, unit: str) -> None:
     """Does independent jobs on a few threads, so that one's reading overlaps another's computing."""
     from threadpoolctl import threadpool_limits
 
-    with ThreadPoolExecutor(min(4, 1 + (os.cpu_count() or 1))) as pool, threadpool_limits(1, "blas"):
+    with ThreadPoolExecutor(min(4, 1 + machine.cores())) as pool, threadpool_limits(1, "blas"):
         for _ in bar(pool.map(work, items), label, len(items), unit):
             pass
 

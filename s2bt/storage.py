@@ -21,7 +21,7 @@ from s2bt.errors import S2btError, listing
 
 FORMAT = 1
 MANIFEST = "manifest.json"
-STAGING, READY, LOCK = ".s2bt-staging", ".s2bt-ready", ".s2bt-lock"
+STAGING, READY, LOCK, WORK = ".s2bt-staging", ".s2bt-ready", ".s2bt-lock", ".s2bt-work"
 
 Manifest = dict[str, Any]
 PathLike = str | os.PathLike[str]
@@ -37,6 +37,14 @@ def read_manifest(folder: PathLike, *kinds: str, only: str = "") -> Manifest:
         if name.startswith(only) and (not (folder / name).is_file() or (folder / name).stat().st_size != size):
             raise S2btError(f"{folder / name} is missing or truncated. Copy {folder} again, or remake it.")
     return manifest
+
+
+def kind_of(folder: PathLike) -> str:
+    """What a folder holds, or empty if it has no readable manifest."""
+    try:
+        return json.loads(Path(folder, MANIFEST).read_bytes())["kind"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return ""
 
 
 def _parse_manifest(folder: Path, kinds: tuple[str, ...]) -> Manifest:
@@ -69,6 +77,12 @@ class Output:
     def path(self, name: str) -> Path:
         self._claim([name])
         path = self.folder / STAGING / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+    def work(self, name: str) -> Path:
+        """A place for a file or folder that lasts only as long as this run."""
+        path = self.folder / WORK / name
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
@@ -155,13 +169,18 @@ def locked(folder: Path) -> Iterator[None]:
 def output_folder(out: PathLike, kind: str) -> Iterator[Output]:
     """Opens `out` for writing. Whatever is not committed is discarded."""
     folder = Path(out)
+
+    def discard() -> None:
+        for name in (STAGING, WORK):
+            shutil.rmtree(folder / name, ignore_errors=True)
+
     with locked(folder):
         _publish(folder, kind)
-        shutil.rmtree(folder / STAGING, ignore_errors=True)
+        discard()
         try:
             yield Output(folder, kind, _parse_manifest(folder, (kind,)) if (folder / MANIFEST).exists() else {})
         finally:
-            shutil.rmtree(folder / STAGING, ignore_errors=True)
+            discard()
 
 
 @contextlib.contextmanager

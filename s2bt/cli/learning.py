@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from s2bt import bands
+from s2bt import bands, storage
 from s2bt.cli.command import REQUIRED, Command
+from s2bt.errors import S2btError
 from s2bt.imagery.source import Hints
 from s2bt.records.options import Augmentation
 from s2bt.text.options import Matching, Pairing
@@ -82,25 +83,39 @@ def train(command: Command) -> None:
 
 
 def evaluate(command: Command) -> None:
-    """Score a classifier or an encoder beside baselines, with plots.
+    """Score a classifier, an encoder or a segmenter beside baselines, with plots.
 
     Labelled regions are cross-validated, holding out whole dates and whole places. On other records a classifier is
-    scored on a split, and an encoder gets the probe table: linear, kNN, precision at 10 and few labels.
+    scored on a split, and an encoder gets the probe table: linear, kNN, precision at 10 and few labels. A segmenter is
+    scored on the images in --data that it was not trained on.
     """
-    command.flag("records", REQUIRED, _LABELLED)
+    command.flag("records", None, _LABELLED)
+    command.flag("data", None, "For a segmenter, a folder of images and masks.")
+    command.flag("masks", "", "For a segmenter, the name of the mask folders or a mask file. Default: as in training.")
     command.encoder_flag("model")
     command.flag("split", "val", "The split to score, for records that are not regions.")
-    command.flag("bands", (), f"For an encoder. {_ONLY_BANDS}")
+    command.flag("bands", (), "For an encoder, only these of the records' bands. For a segmenter, unnamed layers.")
     command.flag("out", None, "Folder for scores.json and the plots. Default: MODEL/evaluation, or ./evaluation.")
     command.parse()
-    from s2bt.report import charts
-    from s2bt.training.evaluate import evaluate
-
-    model = command.model
-    result = evaluate(model, command.records, command.split, bands.parse(command.bands))
+    model, data, named = command.model, command.records or command.data, bands.parse(command.bands)
+    if not data:
+        raise S2btError("Give --records, or for a segmenter --data. See `s2bt evaluate --help`.")
     out = command.out or Path(model if model and Path(model).is_dir() else "", "evaluation")
-    charts.write_evaluation(result, out)
-    command.report(charts.evaluation_json(result), f"{charts.score_table(result)}\nPlots and scores.json are in {out}")
+    if model and storage.kind_of(model) == "segmenter":
+        from s2bt.report import segments
+        from s2bt.segmentation.evaluate import evaluate_segmenter
+
+        scores = evaluate_segmenter(model, data, command.split, command.masks, Hints(named))
+        segments.write_scores(scores, out)
+        found, table = segments.scores_json(scores), segments.score_table(scores)
+    else:
+        from s2bt.report import charts
+        from s2bt.training.evaluate import evaluate
+
+        result = evaluate(model, data, command.split, named)
+        charts.write_evaluation(result, out)
+        found, table = charts.evaluation_json(result), charts.score_table(result)
+    command.report(found, f"{table}\nPlots and scores.json are in {out}")
 
 
 def export(command: Command) -> None:

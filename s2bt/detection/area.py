@@ -38,15 +38,8 @@ class Area:
     @functools.cached_property
     def _hectares(self) -> np.ndarray:
         """A pixel's ground area in each column of each strip of rows."""
-        height, width = self.grid.shape
-        knots, middles = (
-            np.linspace(0, width - 1, 9),
-            [(top + min(top + STRIP, height) - 1) / 2 for top in range(0, height, STRIP)],
-        )
-        return (
-            np.array([np.interp(np.arange(width), knots, self.grid.pixel_areas([row] * 9, knots)) for row in middles])
-            / 1e4
-        )
+        tops = range(0, self.grid.height, STRIP)
+        return np.array([self.grid.row_hectares((top + min(top + STRIP, self.grid.height) - 1) / 2) for top in tops])
 
     def strips(self) -> Iterator[tuple[Any, np.ndarray]]:
         """Slices of rows, which keep temporary arrays small, each with its pixels' hectares by column."""

@@ -3,14 +3,13 @@
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 RESAMPLES = 1000
 
 
-def confusion(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
-    """Counts, with a row for each true class."""
-    return np.bincount(truth * classes + predicted, minlength=classes**2).reshape(classes, classes)
+def confusion(truth: np.ndarray, predicted: np.ndarray, classes: int, weights: np.ndarray | None = None) -> np.ndarray:
+    """Counts, or sums of `weights`, with a row for each true class."""
+    return np.bincount(truth * classes + predicted, weights, minlength=classes**2).reshape(classes, classes)
 
 
 def f1_score(matrix: np.ndarray) -> float:
@@ -26,6 +25,8 @@ def decide(probabilities: np.ndarray) -> np.ndarray:
 
 def summarise(truth: np.ndarray, predicted: np.ndarray, classes: int) -> dict[str, Any]:
     """Accuracy with Wilson's interval, and F1 with a bootstrap one. Both take the examples as independent."""
+    from scipy import stats
+
     matrix, count = confusion(truth, predicted, classes), len(truth)
     interval = stats.binomtest(int(np.trace(matrix)), count).proportion_ci(method="wilson")
     draws = np.random.default_rng(0).multinomial(count, matrix.ravel() / count, RESAMPLES)

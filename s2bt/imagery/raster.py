@@ -16,10 +16,10 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.warp import reproject
 from rasterio.windows import Window
 
+from s2bt.cache import cached
 from s2bt.errors import S2btError
 from s2bt.grid import Grid
 from s2bt.imagery.access import Access, gdal_options, is_remote, redacted, shown
-from s2bt.imagery.cache import cached
 
 T = TypeVar("T")
 
@@ -45,12 +45,19 @@ class Raster:
     def __str__(self) -> str:
         return shown(self.href)
 
+    def __enter__(self) -> "Raster":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
     def _read_header(self, dataset: Any) -> None:
         self.grid = Grid(dataset.crs, dataset.transform, dataset.height, dataset.width)
         self.count, self.dtype, self.nodata = dataset.count, np.dtype(dataset.dtypes[0]), dataset.nodata
         self.tags, self.scale, self.offset = dataset.tags() | dataset.tags(1), dataset.scales[0], dataset.offsets[0]
         self.names = [name or dataset.tags(i + 1).get("BANDNAME", "") for i, name in enumerate(dataset.descriptions)]
         self.colours = [colour.name for colour in dataset.colorinterp]
+        self.palette = dataset.colormap(1) if self.colours[0] == "palette" else {}
         self._has_overviews = bool(dataset.overviews(1))
 
     def _with_dataset(self, work: Callable[[Any], T]) -> T:
@@ -81,7 +88,8 @@ class Raster:
             return self._with_dataset(lambda dataset: dataset.read(list(indexes), window=window, out_shape=size))
 
         if self.access.version and is_remote(self.href):
-            return cached((self.href, self.access.version, self.grid.transform, list(indexes), window, shape), read)
+            key = self.href, self.access.version, self.grid.transform, list(indexes), window, shape
+            return cached("windows", key, read)
         return read()
 
     def sample(self, indexes: Sequence[int]) -> np.ndarray:

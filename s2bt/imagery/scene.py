@@ -24,6 +24,10 @@ _DATE_TAGS = ("PRODUCT_START_TIME", "SENSING_TIME", "ACQUISITION_DATE", "DATE", 
 _readers = ThreadPoolExecutor(min(8, 2 * (os.cpu_count() or 1)))
 
 
+class UnnamedBands(S2btError):
+    """Nothing says which Sentinel-2 bands a file's layers are."""
+
+
 @dataclass(frozen=True)
 class Pixels:
     grid: Grid
@@ -64,8 +68,8 @@ class Scene:
         self.bands = band_names.ordered(self._layers)
         if not self.bands:
             raise S2btError(f"{self} has no Sentinel-2 band. Give a product, a stack or a folder of band files.")
-        self._finest = min((self._layers[b].raster for b in self.bands), key=lambda r: abs(r.grid.transform.a))
-        tags = {key.upper(): value for key, value in self._finest.tags.items()}
+        self.finest = min((self._layers[b].raster for b in self.bands), key=lambda r: abs(r.grid.transform.a))
+        tags = {key.upper(): value for key, value in self.finest.tags.items()}
         tagged = names.facts_in(tags[key].replace(":", "-", 2) for key in _DATE_TAGS if key in tags)
         self.facts = tagged.otherwise(source.facts) if not source.official else source.facts.otherwise(tagged)
 
@@ -102,11 +106,11 @@ class Scene:
 
     @property
     def pixel_count(self) -> int:
-        return self._finest.grid.height * self._finest.grid.width
+        return self.finest.grid.height * self.finest.grid.width
 
     @property
     def georeferenced(self) -> bool:
-        return bool(self._finest.grid.crs)
+        return bool(self.finest.grid.crs)
 
     @property
     def grid(self) -> Grid:
@@ -115,7 +119,7 @@ class Scene:
             raise S2btError(
                 f"{self} has no CRS, so it cannot be placed on a map. Export it as a georeferenced GeoTIFF."
             )
-        return self._finest.grid
+        return self.finest.grid
 
     def _name_layers(self, raster: Raster) -> Sequence[str]:
         named = [band_names.canonical(name) or names.split_band(name)[0] or "-" for name in raster.names]
@@ -139,7 +143,7 @@ class Scene:
                     return order
         usual = {4: band_names.TEN_METRE, 10: band_names.LAND, 12: band_names.L2A, 13: band_names.ALL}
         given = f", and --bands names {len(self.hints.bands)}" if self.hints.bands else ""
-        raise S2btError(
+        raise UnnamedBands(
             f"{raster} has {raster.count} unnamed band{'s' * (raster.count > 1)}{given}. Name them in file order, "
             f"for example --bands={','.join(usual.get(raster.count, band_names.TEN_METRE))}."
         )
@@ -160,7 +164,7 @@ class Scene:
 
     @functools.cached_property
     def radiometry(self) -> Radiometry:
-        raster, declared = self._finest, self.source.declared
+        raster, declared = self.finest, self.source.declared
         if raster.scale != 1 and not self.source.official:
             scale = round(1 / raster.scale, 3)
             declared = Declared("the file's scale tag", scale, round(raster.offset * scale, 3), may_be_shifted=True)
@@ -174,7 +178,7 @@ class Scene:
 
     def describe(self) -> dict[str, Any]:
         """What was decided about the scene, and why."""
-        rule, grid = self.radiometry, self._finest.grid
+        rule, grid = self.radiometry, self.finest.grid
         medians = {}
         for band, sample in zip(self.bands, _readers.map(self.stored_sample, self.bands), strict=True):
             values = rule.reflectance(sample[None], [band], None, zero=True)
@@ -196,7 +200,7 @@ class Scene:
 
     def read(self, grid: Grid | None = None, bands: Sequence[str] = (), rough: bool = False) -> Pixels:
         """Reflectance on `grid`; by default every band on the scene's own. `rough` trades exactness for speed."""
-        return self.read_many([grid or self._finest.grid], bands, rough)[0]
+        return self.read_many([grid or self.finest.grid], bands, rough)[0]
 
     def read_many(self, grids: Sequence[Grid], bands: Sequence[str] = (), rough: bool = False) -> list[Pixels]:
         """Reads file by file and from the top down, so that each block of a file is decoded once."""
@@ -220,7 +224,7 @@ class Scene:
             for i in order:
                 # A coarse band on the scene's own lattice repeats its pixels, as providers' stacks do.
                 native = (
-                    grids[i].crs == raster.grid.crs and abs(grids[i].transform.a / self._finest.grid.transform.a) > 0.99
+                    grids[i].crs == raster.grid.crs and abs(grids[i].transform.a / self.finest.grid.transform.a) > 0.99
                 )
                 how = "nearest" if not measured else "repeat" if native else "smooth"
                 stacks[i][places] = raster.read(numbers, grids[i], decode, how, rough)

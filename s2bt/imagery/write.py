@@ -1,10 +1,11 @@
 """Maps as files that GIS programs open: Cloud Optimized GeoTIFFs, GeoJSON and CSV."""
 
+import contextlib
 import csv
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,28 @@ from s2bt.grid import Grid
 TILE = 512
 
 
+def _profile(grid: Grid, tile: int) -> dict[str, Any]:
+    place = {"crs": grid.crs, "transform": grid.transform} if grid.crs or not grid.transform.is_identity else {}
+    return {"height": grid.height, "width": grid.width, "tiled": True, "blockxsize": tile, "blockysize": tile, **place}
+
+
+@contextlib.contextmanager
+def class_raster(
+    path: Path, grid: Grid, names: Sequence[str], numbers: Sequence[int], colours: Sequence[str], tags: dict[str, str]
+) -> Iterator[Callable[[int, np.ndarray], None]]:
+    """Gives a function that writes class positions from a row on. Any position past the classes is nodata."""
+    dtype = np.uint8 if max(numbers) < 255 else np.uint16
+    table = np.full(256, np.iinfo(dtype).max, dtype)
+    table[: len(numbers)] = numbers
+    profile = _profile(grid, 256) | {"count": 1, "dtype": dtype, "nodata": table[-1], "bigtiff": "if_safer"}
+    with MemoryFile() as draft:
+        with draft.open(driver="GTiff", compress="deflate", zlevel=1, **profile) as dataset:
+            dataset.write_colormap(1, {n: (*bytes.fromhex(c), 255) for n, c in zip(numbers, colours, strict=True)})
+            dataset.update_tags(**tags, **{f"CLASS_{n}": name for n, name in zip(numbers, names, strict=True)})
+            yield lambda row, strip: dataset.write(table[strip], 1, window=Window(0, row, grid.width, len(strip)))
+        path.write_bytes(draft.getbuffer())
+
+
 def write_cog(
     path: Path,
     values: np.ndarray,
@@ -29,14 +52,7 @@ def write_cog(
     meanings: np.ndarray | None = None,
 ) -> None:
     """(bands, rows, columns) as float32, with NaN as nodata. With `meanings`, values are positions in that."""
-    profile = {
-        "height": grid.height,
-        "width": grid.width,
-        "count": len(values),
-        "crs": grid.crs,
-        "transform": grid.transform,
-    }
-    profile |= {"dtype": "float32", "nodata": np.nan, "tiled": True, "blockxsize": TILE, "blockysize": TILE}
+    profile = _profile(grid, TILE) | {"count": len(values), "dtype": "float32", "nodata": np.nan}
     # Made in memory, because GDAL can close a file on a full disk without raising.
     with MemoryFile() as draft, MemoryFile() as final:
         with draft.open(driver="GTiff", compress="zstd", zstd_level=1, sparse_ok=True, **profile) as dataset:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,7 +19,9 @@ from s2bt.imagery.scene import Scene
 from s2bt.imagery.source import Hints
 from s2bt.inference.forward import Forward, Forwards
 from s2bt.models.folder import Model, load_model
-from s2bt.records.store import RecordSet
+
+if TYPE_CHECKING:
+    from s2bt.records.store import RecordSet
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,7 @@ def embed(
     return arrays
 
 
-def run_on_records(forward: Forward, records: RecordSet, split: str, region: bool = True) -> dict[str, np.ndarray]:
+def run_on_records(forward: Forward, records: "RecordSet", split: str, region: bool = True) -> dict[str, np.ndarray]:
     """The split's fields, with each example's `outputs` in place of its pixels."""
     parts = []
     total = -(-records.counts.get(split, 0) // 128)

@@ -13,7 +13,8 @@ from s2bt import storage
 from s2bt.bands import Bands
 from s2bt.errors import S2btError
 from s2bt.grid import CHIP
-from s2bt.inference.forward import WHOLE_CHIP, frozen_network
+from s2bt.inference.forward import WHOLE_CHIP
+from s2bt.inference.frozen import frozen_network
 from s2bt.models.folder import Model, load_model
 from s2bt.models.networks import probabilities
 

@@ -1,58 +1,60 @@
-"""The one batched forward path: norms folded, in this machine's fastest number format."""
+"""The one batched forward path, in this machine's fastest runtime and number format."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
-import tensorflow as tf
 
 from s2bt import bands as band_names
+from s2bt import machine, progress
 from s2bt.bands import Bands
 from s2bt.grid import CHIP
-from s2bt.models.folder import Model
-from s2bt.models.networks import build_classifier, build_encoder, probabilities
-from s2bt.models.precision import precision
-from s2bt.models.weights import assign, fold_norms
+from s2bt.inference import lite
+from s2bt.models.folder import Model, Segmenter
 
 BATCH = 64
 WHOLE_CHIP = np.ones((1, CHIP, CHIP, 1), np.float32)
+INT8_FROM = 1e6  # Weights. A smaller encoder gains less than its conversion costs.
 
 
-def frozen_network(model: Model, bands: Bands, statistics: bool = False, policy: str = "auto") -> Any:
-    with precision(policy):
-        if model.head:
-            network = build_classifier(model.encoder, model.head, folded=True)
-        else:
-            network = build_encoder(model.encoder, bands, statistics, folded=True)
-    assign(network, fold_norms(model.weights))
-    return network
+def _suits_int8(model: Model) -> bool:
+    """Never a classifier: its scores are to be those that it was fitted to, and that its export gives."""
+    large = machine.wanted() == "int8" or sum(array.size for array in model.weights.values()) >= INT8_FROM
+    return not (model.head or model.encoder.dense or model.encoder.resize) and large and machine.int8()
 
 
 class Forward:
     """An encoder's vectors, or a classifier's probabilities, for chips with the bands `have`.
 
-    An encoder can append band `statistics` to its vectors, and can read `only` some of the bands.
+    An encoder can append band `statistics` to its vectors, and can read `only` some of the bands. Vectors that a head
+    will be fitted to must be `exact`, which rules out int8.
     """
 
-    def __init__(self, model: Model, have: Bands, holder: object, statistics: bool = False, only: Bands = ()) -> None:
+    def __init__(
+        self, model: Model, have: Bands, holder: object, statistics: bool = False, only: Bands = (), exact: bool = False
+    ) -> None:
         self.bands = only or model.input_bands(have, holder)
         self._picked = band_names.positions(have, self.bands)
         self._whole = bool(model.head and not model.head.region)
-        self._batch = max(8, BATCH * CHIP**2 // (model.encoder.resize or CHIP) ** 2)
-        network = frozen_network(model, self.bands, statistics)
+        run = lite.encoder(model, self.bands) if not (exact or statistics) and _suits_int8(model) else None
+        self.int8 = run is not None
+        self._batch = lite.BATCH if run else max(8, BATCH * CHIP**2 // (model.encoder.resize or CHIP) ** 2)
+        if run is None:
+            from s2bt.inference import frozen
 
-        def run(chips: Any, regions: Any) -> Any:
-            outputs = network([chips, regions], training=False)
-            return probabilities(outputs) if model.head else outputs
-
-        shapes = (None, CHIP, CHIP, len(self.bands)), (None, CHIP, CHIP, None)
-        self._run = tf.function(run, input_signature=[tf.TensorSpec(shape) for shape in shapes], autograph=False)
+            run = frozen.function(model, self.bands, statistics)
+        self._run = run
 
     def __call__(self, chips: np.ndarray, regions: np.ndarray = WHOLE_CHIP) -> np.ndarray:
-        """(N, K, outputs), for K masks of each chip (N, 64, 64, K) or of all alike (1, 64, 64, K)."""
+        """(N, K, outputs), for K masks of each chip (N, 64, 64, K) or of all alike (1, 64, 64, K). In int8, K is 1."""
         chips = chips if chips.shape[-1] == len(self.bands) else chips[..., self._picked]
-        regions = WHOLE_CHIP if self._whole else regions.astype(np.float32, copy=False)
-        parts = [np.s_[start : start + self._batch] for start in range(0, len(chips), self._batch)]
-        return np.concatenate([self._run(chips[p], regions[p] if len(regions) > 1 else regions).numpy() for p in parts])
+        regions = WHOLE_CHIP if self._whole else regions
+
+        def run(start: int) -> np.ndarray:
+            part = np.s_[start : start + self._batch]
+            return self._run(chips[part], (regions[part] if len(regions) > 1 else regions).astype(np.float32))
+
+        starts = range(0, len(chips), self._batch)
+        return np.concatenate(list(progress.in_order(run, starts) if self.int8 else map(run, starts)))
 
 
 class Forwards:
@@ -66,3 +68,16 @@ class Forwards:
         if have not in self._built:
             self._built[have] = Forward(self.model, have, holder)
         return self._built[have]
+
+
+def pixel_forward(model: Segmenter, side: int) -> tuple[Callable[[np.ndarray], np.ndarray], int]:
+    """From one image (1, H, W, bands) to its logits, and the side that the image must have, or 0 for any.
+
+    With a `side`, LiteRT runs it, unless it is mostly large convolutions and the machine has bfloat16.
+    """
+    light = model.spec.network == "separable" or not machine.bfloat16()
+    if side and light and machine.lite() and (run := lite.segmenter(model, side)):
+        return run, side
+    from s2bt.inference import frozen
+
+    return frozen.function(model), 0

@@ -1,7 +1,7 @@
 """Regions on dates, with or without labels, and the scene that each belongs to."""
 
 import datetime as dt
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,8 +41,7 @@ def _with_area(geometry: Any) -> Any:
     return project(shapely.buffer(project(geometry, WGS84, utm), POINT_REACH_M, cap_style="square"), utm, WGS84)
 
 
-def _texts(table: Table, headings: Sequence[str]) -> list[str]:
-    column = table.column(headings)
+def _texts(table: Table, column: int | None) -> list[str]:
     return ["" if column is None else row.cells[column] for row in table.rows]
 
 
@@ -51,7 +50,7 @@ def regions_of(
 ) -> list[Region]:
     """Refuses the table if a row is bad, listing the `problems` found earlier too."""
     problems = (problems or {}) | {row.number: row.problem for row in table.rows if row.problem}
-    scenes, texts = _texts(table, _SCENE), _texts(table, _DATE)
+    scenes, texts = _texts(table, table.column(_SCENE)), _texts(table, table.column(_DATE))
     named = [names.facts_in([scene]).date for scene in scenes]
     column = [dates.readings(text) for text in texts]
     orders = [hints.date_order] if hints.date_order != "auto" else dates.possible_orders(column, named, at_hand)
@@ -72,17 +71,21 @@ def regions_of(
     return regions
 
 
-def labels_of(table: Table, hints: RegionHints) -> tuple[tuple[str, ...], list[float], dict[int, str]]:
-    """The classes, each row's label, and the bad rows. Yes/no and numbers from 0 to 1 are a binary target."""
-    headings = [hints.label_column] if hints.label_column else _LABEL
-    if table.column(headings) is None and not hints.label_column and table.path.suffix.lower() in (".kml", ".kmz"):
-        headings = ["name"]
-    if table.column(headings) is None:
+def label_column(table: Table, hints: RegionHints, required: bool = True) -> int | None:
+    column = table.column([hints.label_column] if hints.label_column else _LABEL)
+    if column is None and required and not hints.label_column and table.path.suffix.lower() in (".kml", ".kmz"):
+        column = table.column(["name"])
+    if column is None and required:
         raise S2btError(
             f"{table.path} has no column '{hints.label_column or 'label'}'. "
             f"Give --label_column as one of: {listing(table.header, 20)}."
         )
-    texts = _texts(table, headings)
+    return column
+
+
+def labels_of(table: Table, hints: RegionHints) -> tuple[tuple[str, ...], list[float], dict[int, str]]:
+    """The classes, each row's label, and the bad rows. Yes/no and numbers from 0 to 1 are a binary target."""
+    texts = _texts(table, label_column(table, hints))
     problems = {row.number: "it has no label" for row, text in zip(table.rows, texts, strict=True) if not folded(text)}
     values = [_ANSWERS.get(folded(text), number_in(text)) for text in texts]
     binary = [value is not None and 0 <= value <= 1 for value in values]

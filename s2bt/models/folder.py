@@ -1,7 +1,9 @@
 """The model folder: a manifest with the specs, and safetensors weights. Opening one needs no TensorFlow."""
 
+import contextlib
 import hashlib
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,11 +18,18 @@ from s2bt.bands import require as require_bands
 from s2bt.errors import S2btError
 from s2bt.grid import CHIP
 from s2bt.models import imported
-from s2bt.models.spec import EncoderSpec, HeadSpec, TextSpec, from_json, to_json
+from s2bt.models.spec import EncoderSpec, HeadSpec, SegmenterSpec, TextSpec, from_json, to_json
 from s2bt.models.weights import Weights
 
 BUNDLED = Path(__file__).parents[1] / "bundled" / "encoder"
 WEIGHTS = "weights.safetensors"
+
+
+def _digest(spec: EncoderSpec | SegmenterSpec, weights: Weights) -> str:
+    digest = hashlib.sha256(json.dumps(to_json(spec), sort_keys=True).encode())
+    for name in sorted(weights):
+        digest.update(np.ascontiguousarray(weights[name], np.float32).data)
+    return digest.hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -40,10 +49,7 @@ class Model:
     @cached_property
     def identity(self) -> str:
         """A digest of the encoder's spec and of all the weights."""
-        digest = hashlib.sha256(json.dumps(to_json(self.encoder), sort_keys=True).encode())
-        for name in sorted(self.weights):
-            digest.update(np.ascontiguousarray(self.weights[name], np.float32).data)
-        return digest.hexdigest()[:16]
+        return _digest(self.encoder, self.weights)
 
     def without_head(self) -> "Model":
         weights = {name: array for name, array in self.weights.items() if not name.startswith("head.")}
@@ -57,16 +63,42 @@ class Model:
         return self.head.bands
 
 
-def stage_model(model: Model, output: storage.Output, half: bool = False) -> storage.Manifest:
-    """Stages the weights and returns the manifest's fields.
+@dataclass(frozen=True)
+class Segmenter:
+    """A network that gives each pixel a class."""
 
-    A convolution's kernel is stored as float16 if that loses nothing, or if `half`.
-    """
+    spec: SegmenterSpec
+    weights: Weights = field(repr=False)
+    made_from: dict[str, Any] = field(default_factory=dict)
+    kind = "segmenter"
+
+    @cached_property
+    def identity(self) -> str:
+        return _digest(self.spec, self.weights)
+
+    @property
+    def parameters(self) -> int:
+        """The network's, with its norms' statistics."""
+        return sum(array.size for name, array in self.weights.items() if not name.startswith("baseline/"))
+
+
+def _stage_weights(weights: Weights, output: storage.Output, half: bool = False) -> None:
+    """A convolution's kernel is stored as float16 if that loses nothing, or if `half`."""
     arrays = {}
-    for name, array in model.weights.items():
+    for name, array in weights.items():
         halved = array.ndim == 4 and (half or np.array_equal(array.astype(np.float16), array))
         arrays[name] = np.ascontiguousarray(array, np.float16 if halved else np.float32)
     output.path(WEIGHTS).write_bytes(safetensors.numpy.save(arrays))
+
+
+def stage_segmenter(model: Segmenter, output: storage.Output) -> storage.Manifest:
+    _stage_weights(model.weights, output)
+    return {"bands": model.spec.bands, "segmenter": to_json(model.spec), "made_from": model.made_from}
+
+
+def stage_model(model: Model, output: storage.Output, half: bool = False) -> storage.Manifest:
+    """Stages the weights and returns the manifest's fields."""
+    _stage_weights(model.weights, output, half)
     return {
         "bands": model.head.bands if model.head else model.encoder.accepted,
         "chip_size": CHIP,
@@ -77,14 +109,35 @@ def stage_model(model: Model, output: storage.Output, half: bool = False) -> sto
     }
 
 
-def read_model(folder: Path, manifest: storage.Manifest) -> Model:
+@contextlib.contextmanager
+def _opened(folder: Path) -> Iterator[Weights]:
     try:
-        weights = {name: w.astype(np.float32) for name, w in safetensors.numpy.load_file(folder / WEIGHTS).items()}
+        yield {name: w.astype(np.float32) for name, w in safetensors.numpy.load_file(folder / WEIGHTS).items()}
+    except (safetensors.SafetensorError, KeyError, TypeError, AttributeError) as error:
+        raise S2btError(f"The model in {folder} is damaged ({error}). Copy or make it again.") from None
+
+
+def read_model(folder: Path, manifest: storage.Manifest) -> Model:
+    with _opened(folder) as weights:
         head = HeadSpec(**from_json(manifest["head"])) if manifest["head"] else None
         text = TextSpec(**from_json(manifest["text"])) if manifest.get("text") else None
         return Model(EncoderSpec(**from_json(manifest["encoder"])), weights, head, manifest["made_from"], text)
-    except (safetensors.SafetensorError, KeyError, TypeError) as error:
-        raise S2btError(f"The model in {folder} is damaged ({error}). Copy or make it again.") from None
+
+
+def is_segmenter(source: "storage.PathLike | Model | Segmenter | None") -> bool:
+    if source is None or isinstance(source, Model | Segmenter):
+        return isinstance(source, Segmenter)
+    return storage.kind_of(source) == Segmenter.kind
+
+
+def load_segmenter(source: "storage.PathLike | Segmenter") -> Segmenter:
+    if isinstance(source, Segmenter):
+        return source
+    manifest = storage.read_manifest(source, Segmenter.kind, only=WEIGHTS)
+    with _opened(Path(source)) as weights:
+        fields = from_json(manifest["segmenter"])
+        fields["encoder"] = fields["encoder"] and EncoderSpec(**from_json(fields["encoder"]))
+        return Segmenter(SegmenterSpec(**fields), weights, manifest["made_from"])
 
 
 def load_model(source: "storage.PathLike | Model | None" = None) -> Model:

@@ -51,6 +51,15 @@ class Float32Layer(keras.layers.Layer):
         super().__init__(dtype="float32")
 
 
+class Limits(keras.layers.Layer):
+    """Passes its input on. Once it has a `span`, it tells the int8 converter to spend its 256 steps on that."""
+
+    span: tuple[float, float] | None = None
+
+    def call(self, x: Any) -> Any:
+        return tf.quantization.fake_quant_with_min_max_args(x, *self.span) if self.span else x
+
+
 class Standardise(Float32Layer):
     """Picks the ResNet's bands, then clips and scales them."""
 
@@ -95,7 +104,17 @@ class RegionPool(Float32Layer):
     def call(self, maps: list[Any], regions: Any) -> Any:
         averages = []
         for features in maps:
-            weights = tf.image.resize(regions, tf.shape(features)[1:3], method="area")
+            if (
+                regions.shape[-1]
+                and features.shape[1]
+                and regions.shape[1]
+                and regions.shape[1] % features.shape[1] == 0
+            ):
+                weights = ops.average_pool(
+                    regions, regions.shape[1] // features.shape[1]
+                )  # LiteRT has no resizing by area.
+            else:
+                weights = tf.image.resize(regions, tf.shape(features)[1:3], method="area")
             weights /= ops.maximum(ops.sum(weights, axis=(1, 2), keepdims=True), 1e-9)
             averages.append(_region_sums(weights, features))
         vector = ops.concatenate(averages, axis=-1)
@@ -105,12 +124,28 @@ class RegionPool(Float32Layer):
         return keras.KerasTensor((None, None, sum(features.shape[-1] for features in maps)))
 
 
-def _differences(have: Bands) -> list[tuple[str, str]]:
-    return [pair for pair in band_names.DIFFERENCES if set(pair) <= set(have)]
+def _with_differences(chips: Any, have: Bands) -> Any:
+    """The bands, followed by the usual normalised differences."""
+    if not (pairs := band_names.differences(have)):
+        return chips
+    a, b = (ops.relu(select_bands(chips, have, side)) for side in zip(*pairs, strict=True))
+    return ops.concatenate([chips, (a - b) / (a + b + 0.01)], axis=-1)
+
+
+class PixelFeatures(Float32Layer):
+    """A segmenter's view of each pixel: its bands and their differences, standardised."""
+
+    def __init__(self, have: Bands, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.have, self.mean, self.std = have, mean, std
+
+    def call(self, images: Any) -> Any:
+        centred = _with_differences(images, self.have) - ops.array(self.mean, "float32")
+        return ops.clip(centred * ops.array([1 / spread for spread in self.std], "float32"), -8.0, 8.0)
 
 
 def statistics_width(have: Bands) -> int:
-    return 2 * (len(have) + len(_differences(have)))
+    return 2 * (len(have) + len(band_names.differences(have)))
 
 
 class BandStatistics(Float32Layer):
@@ -119,14 +154,10 @@ class BandStatistics(Float32Layer):
     def __init__(self, have: Bands) -> None:
         super().__init__()
         self.have = have
-        self.pairs = _differences(have)
 
     def call(self, chips: Any, regions: Any) -> Any:
         valid = ops.cast(ops.any(ops.not_equal(chips, 0.0), axis=-1, keepdims=True), "float32")
-        values = chips
-        if self.pairs:
-            a, b = (ops.relu(select_bands(chips, self.have, side)) for side in zip(*self.pairs, strict=True))
-            values = ops.concatenate([chips, (a - b) / (a + b + 0.01)], axis=-1)
+        values = _with_differences(chips, self.have)
         count = ops.maximum(_region_sums(regions, valid), 1e-6)
         mean = _region_sums(regions, values) / count
         spread = ops.sqrt(ops.relu(_region_sums(regions, values * values) / count - mean * mean) + 1e-6)

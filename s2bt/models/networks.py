@@ -11,11 +11,12 @@ import keras
 from keras import layers
 
 from s2bt.bands import Bands
-from s2bt.models.layers import BandStatistics, BatchNorm, RegionPool, Spectrum, Standardise
+from s2bt.grid import CHIP
+from s2bt.models.layers import BandStatistics, BatchNorm, Limits, RegionPool, Spectrum, Standardise
 from s2bt.models.spec import EncoderSpec, HeadSpec
 
 
-def _conv_norm(x: Any, filters: int, size: int, stride: int, conv: str, norm: str, folded: bool) -> Any:
+def conv_norm(x: Any, filters: int, size: int, stride: int, conv: str, norm: str, folded: bool) -> Any:
     # PyTorch pads both sides, where "same" with a stride pads the far side only.
     explicit = stride > 1 and size > 1
     x = layers.ZeroPadding2D(size // 2)(x) if explicit else x
@@ -28,28 +29,34 @@ def _conv_norm(x: Any, filters: int, size: int, stride: int, conv: str, norm: st
     return BatchNorm(gamma_initializer="zeros" if norm.endswith(".bn3") else "ones", name=norm)(x)
 
 
-def _bottleneck(x: Any, width: int, stride: int, name: str, folded: bool) -> Any:
+def _bottleneck(x: Any, width: int, stride: int, name: str, folded: bool, limited: bool) -> Any:
+    def limits(x: Any, part: object) -> Any:
+        return Limits(name=f"limits.{name}.{part}")(x) if limited else x
+
     shortcut = x
     if stride > 1 or x.shape[-1] != 4 * width:
-        shortcut = _conv_norm(x, 4 * width, 1, stride, f"{name}.downsample.0", f"{name}.downsample.1", folded)
-    x = keras.ops.relu(_conv_norm(x, width, 1, 1, f"{name}.conv1", f"{name}.bn1", folded))
-    x = keras.ops.relu(_conv_norm(x, width, 3, stride, f"{name}.conv2", f"{name}.bn2", folded))
-    return keras.ops.relu(_conv_norm(x, 4 * width, 1, 1, f"{name}.conv3", f"{name}.bn3", folded) + shortcut)
+        shortcut = conv_norm(x, 4 * width, 1, stride, f"{name}.downsample.0", f"{name}.downsample.1", folded)
+        shortcut = limits(shortcut, "shortcut")
+    x = limits(keras.ops.relu(conv_norm(x, width, 1, 1, f"{name}.conv1", f"{name}.bn1", folded)), 1)
+    x = limits(keras.ops.relu(conv_norm(x, width, 3, stride, f"{name}.conv2", f"{name}.bn2", folded)), 2)
+    return keras.ops.relu(limits(conv_norm(x, 4 * width, 1, 1, f"{name}.conv3", f"{name}.bn3", folded), 3) + shortcut)
 
 
-def _stem(x: Any, width: int, conv: str, norm: str, folded: bool) -> Any:
-    x = keras.ops.relu(_conv_norm(x, width, 7, 2, conv, norm, folded))
-    return layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(1)(x))
+def _stem(x: Any, width: int, conv: str, norm: str, folded: bool) -> tuple[Any, Any]:
+    """The first feature map, before and after its pooling."""
+    x = keras.ops.relu(conv_norm(x, width, 7, 2, conv, norm, folded))
+    return x, layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(1)(x))
 
 
-def _resnet(x: Any, spec: EncoderSpec, folded: bool) -> list[Any]:
-    x, maps = _stem(x, spec.width, "conv1", "bn1", folded), []
+def resnet(x: Any, spec: EncoderSpec, folded: bool, limited: bool = False) -> list[Any]:
+    """The feature maps of the stem and of each stage, at a half, a quarter, an eighth... of the size."""
+    first, x = _stem(x, spec.width, "conv1", "bn1", folded)
+    maps = [first]
     for stage, blocks in enumerate(spec.blocks[: max(spec.pooled)], start=1):
         for block in range(blocks):
             stride = 2 if stage > 1 and block == 0 else 1
-            x = _bottleneck(x, spec.width << (stage - 1), stride, f"layer{stage}.{block}", folded)
-        if stage in spec.pooled:
-            maps.append(x)
+            x = _bottleneck(x, spec.width << (stage - 1), stride, f"layer{stage}.{block}", folded, limited)
+        maps.append(x)
     return maps
 
 
@@ -60,7 +67,7 @@ def _densenet(x: Any, spec: EncoderSpec) -> list[Any]:
         x = keras.ops.relu(BatchNorm(name=f"features.{name}.norm{suffix}")(x))
         return layers.Conv2D(filters, size, padding="same", use_bias=False, name=f"features.{name}.conv{suffix}")(x)
 
-    x = _stem(x, spec.width, "features.conv0", "features.norm0", folded=False)
+    _, x = _stem(x, spec.width, "features.conv0", "features.norm0", folded=False)
     for stage, count in enumerate(spec.blocks, start=1):
         for name in (f"denseblock{stage}.denselayer{layer + 1}" for layer in range(count)):
             x = keras.ops.concatenate([x, unit(unit(x, 2 * spec.width, 1, name, 1), spec.width // 2, 3, name, 2)], -1)
@@ -69,17 +76,35 @@ def _densenet(x: Any, spec: EncoderSpec) -> list[Any]:
     return [keras.ops.relu(BatchNorm(name="features.norm5")(x))]
 
 
-def _encode(chips: Any, regions: Any, spec: EncoderSpec, bands: Bands, folded: bool) -> Any:
-    """One of torchvision's networks, with its layer names, beside the optional spectral branch."""
+def _standardised(chips: Any, spec: EncoderSpec, bands: Bands) -> Any:
     x = Standardise(bands, spec.bands, spec.mean, spec.std, spec.ceiling)(chips)
-    x = layers.Resizing(spec.resize, spec.resize)(x) if spec.resize else x
-    maps = _densenet(x, spec) if spec.dense else _resnet(x, spec, folded)
+    return layers.Resizing(spec.resize, spec.resize)(x) if spec.resize else x
+
+
+def _maps(x: Any, spec: EncoderSpec, folded: bool, limited: bool = False) -> list[Any]:
+    """One of torchvision's networks, with its layer names."""
+    if spec.dense:
+        return _densenet(x, spec)
+    return [features for stage, features in enumerate(resnet(x, spec, folded, limited)) if stage in spec.pooled]
+
+
+def _pooled(maps: list[Any], chips: Any, regions: Any, spec: EncoderSpec, bands: Bands, folded: bool) -> Any:
+    """The vector of those maps, and of the optional spectral branch."""
     if spec.spectral:
         x = Spectrum(bands)(chips)
         for depth, filters in enumerate((64, spec.spectral), start=1):
-            x = keras.ops.relu(_conv_norm(x, filters, 1, 1, f"spectral.conv{depth}", f"spectral.bn{depth}", folded))
-        maps.append(x)
+            x = keras.ops.relu(conv_norm(x, filters, 1, 1, f"spectral.conv{depth}", f"spectral.bn{depth}", folded))
+        maps = [*maps, x]
     return RegionPool(spec.root)(maps, regions)
+
+
+def encoder_parts(spec: EncoderSpec, bands: Bands) -> tuple[keras.Model, keras.Model, keras.Model]:
+    """A folded encoder in three: chips to the ResNet's input, that to maps, and [chips, regions, *maps] to vectors."""
+    chips, regions, x = (keras.Input((CHIP, CHIP, depth)) for depth in (len(bands), 1, len(spec.bands)))
+    trunk = keras.Model(x, _maps(x, spec, folded=True, limited=True))
+    maps = [keras.Input(features.shape[1:]) for features in trunk.outputs]
+    after = keras.Model([chips, regions, *maps], _pooled(maps, chips, regions, spec, bands, folded=True))
+    return keras.Model(chips, _standardised(chips, spec, bands)), trunk, after
 
 
 def _inputs(bands: Bands) -> list[Any]:
@@ -89,7 +114,7 @@ def _inputs(bands: Bands) -> list[Any]:
 def build_encoder(spec: EncoderSpec, bands: Bands, statistics: bool = False, folded: bool = False) -> keras.Model:
     """Vectors of chips with `bands`, followed by band statistics if asked. `folded` has no batch norms to run."""
     chips, regions = _inputs(bands)
-    vector = _encode(chips, regions, spec, bands, folded)
+    vector = _pooled(_maps(_standardised(chips, spec, bands), spec, folded), chips, regions, spec, bands, folded)
     if statistics:
         vector = layers.Concatenate(dtype="float32")([vector, BandStatistics(bands)(chips, regions)])
     return keras.Model([chips, regions], vector)

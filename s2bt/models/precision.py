@@ -2,18 +2,18 @@
 
 import contextlib
 from collections.abc import Iterator
-from pathlib import Path
 
 import keras
 import tensorflow as tf
 
+from s2bt import machine
+
 
 def fastest() -> str:
-    if gpus := tf.config.list_physical_devices("GPU"):
+    if machine.wanted() != "float32" and (gpus := tf.config.list_physical_devices("GPU")):
         capability = min(tf.config.experimental.get_device_details(gpu).get("compute_capability", (0,)) for gpu in gpus)
         return "mixed_bfloat16" if capability >= (8,) else "mixed_float16" if capability >= (7,) else "float32"
-    cpu = Path("/proc/cpuinfo")
-    return "mixed_bfloat16" if cpu.exists() and "avx512_bf16" in cpu.read_text() else "float32"
+    return "mixed_bfloat16" if machine.bfloat16() else "float32"
 
 
 @contextlib.contextmanager

@@ -58,7 +58,22 @@ class TextSpec:
     words: tuple[str, ...] = ()  # Doc2Vec's vocabulary, in the order of the weights `text.words`.
 
 
-def to_json(spec: EncoderSpec | HeadSpec | TextSpec) -> dict[str, Any]:
+@dataclass(frozen=True)
+class SegmenterSpec:
+    network: str  # unet, attention, separable, resnet or pspnet.
+    bands: Bands  # Sentinel-2's, as reflectance; or, if `raw`, a file's layers as they are stored.
+    mean: tuple[float, ...]  # Of each band, then of each normalised difference that they allow.
+    std: tuple[float, ...]
+    classes: tuple[str, ...]
+    numbers: tuple[int, ...]  # What stands for each class in a map.
+    colours: tuple[str, ...]  # As RRGGBB.
+    width: int = 16  # Channels at full size.
+    crop: int = 128  # Side of a training view.
+    raw: bool = False
+    encoder: EncoderSpec | None = None  # For resnet and pspnet.
+
+
+def to_json(spec: EncoderSpec | HeadSpec | TextSpec | SegmenterSpec) -> dict[str, Any]:
     return dataclasses.asdict(spec)
 
 

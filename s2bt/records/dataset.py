@@ -24,7 +24,7 @@ def repeats(sets: Sequence[RecordSet], min_share: float) -> list[int]:
 def _examples(records: RecordSet, bands: Bands, times: int, seed: int) -> tf.data.Dataset:
     shards = tf.data.Dataset.from_tensor_slices(records.shards("train")).shuffle(1 << 20, seed)
     serialised = shards.interleave(tf.data.TFRecordDataset, cycle_length=32)
-    buffer = SHUFFLE_BYTES // (8192 * len(records.bands))
+    buffer = SHUFFLE_BYTES // (2 * records.side**2 * len(records.bands))
     placing = tf.one_hot(band_names.positions(bands, records.bands), len(bands))
 
     def parse(batch: tf.Tensor) -> Batch:
@@ -42,9 +42,10 @@ def epoch_dataset(
     seed: int,
     prepare: Callable[[Batch, tf.Tensor], Any],
     min_share: float = 0.0,
+    passes: int = 1,
 ) -> tf.data.Dataset:
     """Full batches of `prepare(batch, seed)`. Bands that a set lacks are 0."""
-    times = repeats(sets, min_share)
+    times = [count * passes for count in repeats(sets, min_share)]
     parts = [_examples(records, bands, count, seed) for records, count in zip(sets, times, strict=True)]
     turns = tf.repeat(
         tf.range(len(sets), dtype=tf.int64), [r.counts["train"] * n for r, n in zip(sets, times, strict=True)]

@@ -2,7 +2,8 @@
 
 Each example has `chip` (64x64xbands of little-endian int16, reflectance x 10000, 0 where absent), `mask` (64x64 uint8,
 the labelled region), `label` (a class number; for two classes, the probability of the second; -1 for none), `id`,
-`scene`, `date` (ISO or empty), and `lon` and `lat` (the chip's centre, or NaN).
+`scene`, `date` (ISO or empty), and `lon` and `lat` (the chip's centre, or NaN). A segmenter's crops have another
+`chip_size`, and class numbers in `mask`.
 """
 
 import collections
@@ -40,7 +41,7 @@ class Example:
     lat: float = math.nan
 
     def serialised(self) -> bytes:
-        mask = np.ones((CHIP, CHIP), bool) if self.mask is None else self.mask
+        mask = np.ones(self.chip.shape[:2], bool) if self.mask is None else self.mask
         pixels = np.clip(np.rint(self.chip * SCALE), -32768, 32767).astype("<i2")
         texts = (pixels.tobytes(), mask.astype(np.uint8).tobytes(), *(getattr(self, k).encode() for k in _TEXTS[2:]))
         example = tf.train.Example()
@@ -63,6 +64,10 @@ class RecordSet:
     @property
     def bands(self) -> Bands:
         return tuple(self.manifest["bands"])
+
+    @property
+    def side(self) -> int:
+        return self.manifest["chip_size"]
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -91,8 +96,8 @@ class RecordSet:
             key: tf.io.FixedLenFeature([], tf.string if key in _TEXTS else tf.float32) for key in _TEXTS + _NUMBERS
         }
         batch = tf.io.parse_example(serialised, schema)
-        pixels = tf.reshape(tf.io.decode_raw(batch["chip"], tf.int16), (-1, CHIP, CHIP, len(self.bands)))
-        mask = tf.reshape(tf.io.decode_raw(batch["mask"], tf.uint8), (-1, CHIP, CHIP, 1))
+        pixels = tf.reshape(tf.io.decode_raw(batch["chip"], tf.int16), (-1, self.side, self.side, len(self.bands)))
+        mask = tf.reshape(tf.io.decode_raw(batch["mask"], tf.uint8), (-1, self.side, self.side, 1))
         batch["key"] = tf.strings.to_hash_bucket_fast(serialised, 1 << 62)
         return batch | {"chip": tf.cast(pixels, tf.float32) / SCALE, "mask": tf.cast(mask, tf.float32)}
 
@@ -126,8 +131,9 @@ def write_records(
     made_from: dict[str, Any],
     classes: Sequence[str] = (),
     regions: bool = False,
+    side: int = CHIP,
 ) -> RecordSet:
-    per_shard = SHARD_BYTES // (CHIP * CHIP * (2 * len(bands) + 1))
+    per_shard = max(1, SHARD_BYTES // (side * side * (2 * len(bands) + 1)))
     splits: dict[str, dict[str, Any]] = collections.defaultdict(lambda: {"count": 0, "shards": []})
     writers: dict[str, Any] = {}
     with storage.output_folder(out, "records") as output:
@@ -142,6 +148,6 @@ def write_records(
                 split["count"] += 1
         if not splits:
             raise S2btError("No chip has enough clear pixels to store. Check the imagery with `s2bt inspect`.")
-        fields = {"bands": bands, "chip_size": CHIP, "classes": list(classes), "regions": regions, "splits": splits}
+        fields = {"bands": bands, "chip_size": side, "classes": list(classes), "regions": regions, "splits": splits}
         output.commit(fields | {"made_from": made_from})
     return RecordSet.open(out)

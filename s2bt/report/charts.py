@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from s2bt import storage
-from s2bt.retrieval.search import Hit, Query
-from s2bt.retrieval.store import Store
 
 if TYPE_CHECKING:
+    from s2bt.retrieval.search import Hit, Query
+    from s2bt.retrieval.store import Store
     from s2bt.training.evaluate import Evaluation
 
 TSNE_POINTS = 1500
@@ -48,7 +48,7 @@ def score_table(evaluation: "Evaluation") -> str:
     return "\n".join([*lines, "", *evaluation.notes]).strip()
 
 
-def _confusion(matrix: np.ndarray, classes: Sequence[str], title: str) -> Figure:
+def confusion_figure(matrix: np.ndarray, classes: Sequence[str], title: str) -> Figure:
     side = 3.5 + 0.4 * len(classes)
     figure = Figure((side, side), layout="constrained")
     axes = figure.subplots()
@@ -109,7 +109,7 @@ def write_evaluation(evaluation: "Evaluation", out: storage.PathLike) -> None:
     first, classes = next(iter(methods.values())), [literal(name) for name in evaluation.classes]
     with storage.output_folder(out, "evaluation") as output:
         output.path("scores.json").write_text(json.dumps(evaluation_json(evaluation), indent=1), encoding="utf-8")
-        _confusion(np.array(first["confusion"]), classes, f"On {held_out}").savefig(
+        confusion_figure(np.array(first["confusion"]), classes, f"On {held_out}").savefig(
             output.path("confusion.png"), dpi=110
         )
         _tsne(evaluation.vectors, evaluation.labels, classes).savefig(output.path("tsne.png"), dpi=110)
@@ -118,7 +118,7 @@ def write_evaluation(evaluation: "Evaluation", out: storage.PathLike) -> None:
         output.commit({})
 
 
-def write_contact_sheet(store: Store, query: Query, hits: Sequence[Hit], out: storage.PathLike) -> Path:
+def write_contact_sheet(store: "Store", query: "Query", hits: "Sequence[Hit]", out: storage.PathLike) -> Path:
     """The query, then the first hits."""
     tiles = [(query.thumbnail, "query")] * bool(query.thumbnail)
     for rank, hit in enumerate(hits[:SHEET_HITS], start=1):

@@ -4,12 +4,8 @@ ScaNN holds the rows there were when it was built, reduced to their main compone
 until they are enough to build it again. Every score returned is exact.
 """
 
-import contextlib
 import functools
-import os
 import sys
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,17 +28,6 @@ def _scann() -> Any:
     except ImportError:
         return None
     return scann.scann_ops_pybind
-
-
-@contextlib.contextmanager
-def _without_native_logs() -> Iterator[None]:
-    """ScaNN's C++ code reports its progress on standard error, and has no setting for that."""
-    with Path(os.devnull).open("w") as nowhere, os.fdopen(os.dup(2), "w") as saved:
-        os.dup2(nowhere.fileno(), 2)
-        try:
-            yield
-        finally:
-            os.dup2(saved.fileno(), 2)
 
 
 def _unit(vectors: np.ndarray, mean: np.ndarray, spread: Any) -> np.ndarray:
@@ -74,7 +59,7 @@ def stage_search(store: Store, output: storage.Output) -> int | None:
         builder = scann.builder(reduced, SHORTLIST, "dot_product")
         builder = builder.tree(leaves, min(leaves, max(40, leaves // 16)), training_sample_size=100 * leaves)
         folder = output.path(f"{SCANN}/assets").parent
-        with _without_native_logs():
+        with progress.without_native_logs():
             searcher = builder.score_ah(2, anisotropic_quantization_threshold=0.2).build()
         searcher.serialize(str(folder), relative_path=True)
         space["axes"] = axes

@@ -45,7 +45,7 @@ def head_spec(encoder: Model, records: RecordSet, head: Head, bands: Bands = ())
 
 
 def head_inputs(encoder: Model, spec: HeadSpec, records: RecordSet, split: str) -> Rows:
-    forward = Forward(encoder, records.bands, records.folder, spec.statistics, spec.bands)
+    forward = Forward(encoder, records.bands, records.folder, spec.statistics, spec.bands, exact=True)
     return run_on_records(forward, records, split, spec.region)
 
 

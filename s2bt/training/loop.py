@@ -42,6 +42,7 @@ class Task:
     steps_per_epoch: int
     identity: Any  # Everything, as JSON, that a checkpoint must share with this run to be resumed.
     probe: Callable[[int], dict[str, float]] = lambda epoch: {}  # Scores after an epoch. May raise Diverged.
+    stage: int = 0  # Trainings that follow each other in one folder have a checkpoint each.
 
 
 @functools.cache
@@ -92,8 +93,8 @@ def step_function(task: Task, optimizer: Any) -> Callable[[Any], Any]:
 class _Checkpoint:
     """Weights, optimizer state and history at the end of an epoch, in one file that is replaced whole."""
 
-    def __init__(self, folder: Path, variables: list[Any], identity: Any) -> None:
-        self.path, self.variables = folder / CHECKPOINT, variables
+    def __init__(self, path: Path, variables: list[Any], identity: Any) -> None:
+        self.path, self.variables = path, variables
         self.identity = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
     def save(self, history: History) -> None:
@@ -124,7 +125,8 @@ def fit(task: Task, schedule: Schedule, folder: Path) -> History:
     """Trains, resuming from `folder`'s checkpoint. Remove that with `finish` once the model is stored."""
     strategy = tf.distribute.get_strategy()
     optimizer = build_optimizer(schedule, task.steps_per_epoch, [v for v in task.variables if v.trainable])
-    checkpoint = _Checkpoint(folder, [*task.variables, *optimizer.variables], task.identity)
+    prefix = f"round{task.stage}-" * bool(task.stage)
+    checkpoint = _Checkpoint(folder / f"{prefix}{CHECKPOINT}", [*task.variables, *optimizer.variables], task.identity)
     step = step_function(task, optimizer)
     history = checkpoint.restore()
     if history:
@@ -144,7 +146,7 @@ def fit(task: Task, schedule: Schedule, folder: Path) -> History:
             scores = {"loss": float(np.mean(losses)), **task.probe(epoch)}
             history.append(scores)
             checkpoint.save(history)
-            with writer.as_default(step=epoch):
+            with writer.as_default(step=task.stage * schedule.epochs + epoch):
                 for name, value in (scores | {"learning_rate": float(optimizer.learning_rate)}).items():
                     tf.summary.scalar(name, value)
             writer.flush()
@@ -167,5 +169,5 @@ def fit_or_refuse(task: Task, schedule: Schedule, folder: Path) -> History:
 
 
 def finish(folder: Path) -> None:
-    for path in [folder / CHECKPOINT, *folder.glob(f".*-{CHECKPOINT}")]:
+    for path in [folder / CHECKPOINT, *folder.glob(f".*-{CHECKPOINT}"), *folder.glob(f"round[0-9]*-{CHECKPOINT}")]:
         path.unlink(missing_ok=True)

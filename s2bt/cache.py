@@ -1,4 +1,4 @@
-"""A disk cache of windows read from catalogues, so that a rerun downloads no pixels again."""
+"""A disk cache of arrays that can be made again: windows read from catalogues, and converted networks."""
 
 import contextlib
 import functools
@@ -10,12 +10,12 @@ import numpy as np
 
 from s2bt import storage
 
-MAX_BYTES = 2 << 30
+MAX_BYTES = 2 << 30  # Of each kind.
 
 
 @functools.cache
 def _trim(folder: Path) -> None:
-    """Once a run, removes the least recently used windows past the limit."""
+    """Once a run, removes the least recently used arrays past the limit."""
     total = 0
     for status, path in sorted(((p.stat(), p) for p in folder.glob("*.npy")), key=lambda entry: -entry[0].st_mtime):
         total += status.st_size
@@ -23,8 +23,8 @@ def _trim(folder: Path) -> None:
             path.unlink(missing_ok=True)
 
 
-def cached(key: object, read: Callable[[], np.ndarray]) -> np.ndarray:
-    path = storage.cache_folder("windows") / f"{hashlib.sha256(repr(key).encode()).hexdigest()}.npy"
+def cached(kind: str, key: object, read: Callable[[], np.ndarray]) -> np.ndarray:
+    path = storage.cache_folder(kind) / f"{hashlib.sha256(repr(key).encode()).hexdigest()}.npy"
     with contextlib.suppress(OSError, ValueError, EOFError):
         array = np.load(path)
         path.touch()

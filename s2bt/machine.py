@@ -1,0 +1,48 @@
+"""What this machine computes fastest in. S2BT_PRECISION overrides it. Asking needs no TensorFlow."""
+
+import functools
+import os
+from pathlib import Path
+
+from s2bt.errors import S2btError
+
+PRECISIONS = ("auto", "int8", "bfloat16", "float32")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def wanted() -> str:
+    name = os.environ.get("S2BT_PRECISION", "").strip().lower() or "auto"
+    if name not in PRECISIONS:
+        raise S2btError(f"S2BT_PRECISION={name} is unknown. Choose from {', '.join(PRECISIONS)}.")
+    return name
+
+
+@functools.cache
+def _features() -> set[str]:
+    info = Path("/proc/cpuinfo")
+    return set(info.read_text().split()) if info.exists() else set()
+
+
+@functools.cache
+def _has_gpu() -> bool:
+    if not Path("/dev/nvidiactl").exists() and not Path("/dev/dxg").exists():
+        return False
+    import tensorflow as tf
+
+    return bool(tf.config.list_physical_devices("GPU"))
+
+
+def bfloat16() -> bool:
+    return wanted() == "bfloat16" or (wanted() != "float32" and "avx512_bf16" in _features())
+
+
+def lite() -> bool:
+    """Whether converted copies of networks may run: on Linux, without a GPU."""
+    return wanted() == "int8" or (wanted() == "auto" and bool(_features()) and not _has_gpu())
+
+
+def int8() -> bool:
+    return wanted() == "int8" or (lite() and bool(_features() & {"avx512_vnni", "avx_vnni", "asimddp"}))

@@ -1,0 +1,1 @@
+"""A class for every pixel: land cover, mangroves and floods."""
