@@ -20,12 +20,16 @@ def main(command: Command) -> None:
     command.flag("scenes", None, "The rows' scenes. Default: fetch only the windows needed from --catalog.")
     chips, hints = command.settings(RegionChips, "Flags"), command.settings(Hints, "Imagery")
     tables, catalog = command.settings(RegionHints, "Tables"), command.settings(Catalog, "Catalogue")
+    command.scheduler_flag()
     command.parse()
     from s2bt.records.prepare import records_from_regions
 
     scenes = [command.scenes] if command.scenes else []
     report_records(
-        command, records_from_regions(command.labels, command.out, scenes, chips(), hints(), tables(), catalog())
+        command,
+        records_from_regions(
+            command.labels, command.out, scenes, chips(), hints(), tables(), catalog(), command.scheduler
+        ),
     )
 
 

@@ -15,10 +15,11 @@ def main(command: Command) -> None:
     command.flag("out", REQUIRED, OUT_HELP)
     command.flag("stride", 64, "Pixels between a scene's chips.")
     hints = command.settings(Hints, "Imagery")
+    command.scheduler_flag()
     inputs = command.parse("SCENE...")
     from s2bt.records.prepare import records_from_scenes
 
-    report_records(command, records_from_scenes(inputs, command.out, hints(), command.stride))
+    report_records(command, records_from_scenes(inputs, command.out, hints(), command.stride, command.scheduler))
 
 
 if __name__ == "__main__":

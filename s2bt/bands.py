@@ -74,6 +74,14 @@ def differences(have: Sequence[str]) -> list[tuple[str, str]]:
     return [pair for pair in DIFFERENCES if set(pair) <= set(have)]
 
 
+def with_differences(values: Any, have: Sequence[str]) -> Any:
+    """An array whose last axis is `have`, followed by the normalised differences, as networks compute them."""
+    import numpy as np
+
+    sides = ((values[..., have.index(band)].clip(0) for band in pair) for pair in differences(have))
+    return np.concatenate([values, *(((a - b) / (a + b + 0.01))[..., None] for a, b in sides)], axis=-1)
+
+
 def pick(chips: Any, have: Sequence[str], want: Sequence[str], holder: object, user: str) -> Any:
     """The wanted bands of an array whose last axis is `have`. Refuses one that lacks any."""
     require(have, want, holder, user)

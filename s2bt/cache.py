@@ -32,6 +32,6 @@ def cached(kind: str, key: object, read: Callable[[], np.ndarray]) -> np.ndarray
     array = read()
     with contextlib.suppress(OSError):  # A full or read-only cache only costs time.
         _trim(path.parent)
-        with storage.output_file(path) as partial:
+        with storage.output_file(path, tidy=False) as partial:
             np.save(partial, array)
     return array

@@ -14,6 +14,7 @@ from rasterio import features
 from rasterio.crs import CRS
 
 CHIP = 64  # Pixels on a chip's side.
+CELL = 8  # Pixels on the side of a map's cell: the finest that the bundled encoder's features have.
 PIXEL_M = 10.0  # Ground size of a chip's pixel.
 WGS84 = CRS.from_epsg(4326)
 

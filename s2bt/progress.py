@@ -54,13 +54,12 @@ def in_order(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         wait(pending)  # The caller may be about to close what they read.
 
 
-def each(work: Callable[[T], object], items: Sequence[T], label: str, unit: str) -> None:
+def each(work: Callable[[T], R], items: Sequence[T], label: str, unit: str) -> list[R]:
     """Does independent jobs on a few threads, so that one's reading overlaps another's computing."""
     from threadpoolctl import threadpool_limits
 
     with ThreadPoolExecutor(min(4, 1 + machine.cores())) as pool, threadpool_limits(1, "blas"):
-        for _ in bar(pool.map(work, items), label, len(items), unit):
-            pass
+        return list(bar(pool.map(work, items), label, len(items), unit))
 
 
 def ahead(items: Iterable[T]) -> Iterator[T]:

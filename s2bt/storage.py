@@ -6,6 +6,7 @@ lists are ever replaced or removed, so a user's own files in the folder are safe
 """
 
 import contextlib
+import glob
 import json
 import os
 import shutil
@@ -14,12 +15,12 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from s2bt import __version__
 from s2bt.errors import S2btError, listing
 
-FORMAT = 1
+FORMATS = {"classifier": 2, "index": 2}  # The version that each kind of folder is written in. Any other's is 1.
 MANIFEST = "manifest.json"
 STAGING, READY, LOCK, WORK = ".s2bt-staging", ".s2bt-ready", ".s2bt-lock", ".s2bt-work"
 
@@ -57,8 +58,8 @@ def _parse_manifest(folder: Path, kinds: tuple[str, ...]) -> Manifest:
         raise S2btError(f"{folder} {cause}. Give the {wanted} folder that s2bt wrote.") from None
     except (ValueError, KeyError, TypeError):
         raise S2btError(f"{folder / MANIFEST} is damaged or is not s2bt's. Use another folder.") from None
-    if version > FORMAT:
-        raise S2btError(f"{folder} has format {version}, and this s2bt reads up to {FORMAT}. Upgrade s2bt.")
+    if version > (newest := FORMATS.get(str(kind), 1)):
+        raise S2btError(f"{folder} has format {version}, and this s2bt reads up to {newest}. Upgrade s2bt.")
     if kind not in kinds:
         raise S2btError(f"{folder} is a folder of kind '{kind}', not '{wanted}'. Use another folder.")
     if any(Path(name).is_absolute() or ".." in Path(name).parts for name in files):
@@ -106,10 +107,15 @@ class Output:
         files = {name: size for name, size in files.items() if not drop(name)}
         self._claim(list(staged))
         files |= {name: path.stat().st_size for name, path in staged.items()}
-        manifest = {"kind": self.kind, "format": FORMAT, "s2bt": __version__, **fields, "files": files}
+        manifest = {
+            "kind": self.kind,
+            "format": FORMATS.get(self.kind, 1),
+            "s2bt": __version__,
+            **fields,
+            "files": files,
+        }
         (staging / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
-        for path in [*staged.values(), staging / MANIFEST]:
-            _sync(path)
+        sync(*staged.values(), staging / MANIFEST)
         staging.rename(self.folder / READY)
         _publish(self.folder, self.kind)
         self.previous = manifest
@@ -120,9 +126,10 @@ class Output:
             raise S2btError(f"{self.folder} already holds {listing(foreign)}, not written by s2bt. Use another --out.")
 
 
-def _sync(path: Path) -> None:
-    with path.open("rb+") as file:
-        os.fsync(file.fileno())
+def sync(*paths: Path) -> None:
+    for path in paths:
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
 
 
 def _publish(folder: Path, kind: str) -> None:
@@ -184,22 +191,27 @@ def output_folder(out: PathLike, kind: str) -> Iterator[Output]:
 
 
 @contextlib.contextmanager
-def output_file(out: PathLike) -> Iterator[Path]:
-    """A temporary path that replaces `out` once it has been written without error."""
+def output_file(out: PathLike, tidy: bool = True) -> Iterator[Path]:
+    """A temporary path that replaces `out` once it has been written without error. `tidy` removes killed runs' own."""
     path = Path(out)
     if path.is_dir():
         raise S2btError(f"{path} is a folder. Give a file name.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{os.getpid()}-{path.name}")
+    partial = path.with_name(f".s2bt-{os.getpid()}-{path.name}")
+    for stale in path.parent.glob(f".s2bt-[0-9]*-{glob.escape(path.name)}") if tidy else ():
+        import psutil
+
+        if (owner := stale.name.split("-")[1]).isdecimal() and not psutil.pid_exists(int(owner)):
+            stale.unlink(missing_ok=True)
     try:
         yield partial
-        _sync(partial)
+        sync(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def save_arrays(path: Path, **arrays: Any) -> None:
+def save_arrays(path: Path | IO[bytes], **arrays: Any) -> None:
     """An .npz file, compressed lightly: `numpy.savez_compressed` is five times slower on a tile."""
     import numpy as np
 

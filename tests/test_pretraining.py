@@ -16,7 +16,8 @@ import tensorflow as tf
 
 from s2bt import bands
 from s2bt.errors import S2btError
-from s2bt.inference.forward import WHOLE_CHIP, frozen_network
+from s2bt.inference.forward import WHOLE_CHIP
+from s2bt.inference.frozen import frozen_network
 from s2bt.models.folder import load_model
 from s2bt.models.networks import build_encoder, build_projector
 from s2bt.models.spec import EncoderSpec

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from s2bt.errors import S2btError
 from s2bt.imagery import names
-from s2bt.imagery.chips import cut_regions, cut_scene
+from s2bt.imagery.chips import Cutter, cut_regions
 from s2bt.imagery.clouds import Sky
 from s2bt.imagery.discover import find_sources, open_scene
 from s2bt.imagery.source import Hints
@@ -279,7 +279,7 @@ def test_windows_align_across_resolutions_and_past_the_edges():
 def test_chips_cover_the_scene_and_hold_its_pixels(height, width, stride):
     values = np.random.default_rng(0).integers(1, 700, (1, height, width), "uint16")
     scene, covered = open_scene(write_raster("B04.tif", values)), np.zeros((height, width), bool)
-    for block in cut_scene(scene, scene.bands, stride):
+    for block in Cutter(scene, scene.bands, stride):
         for chip, (row, column) in zip(block.values, block.corners, strict=True):
             expected = values[0, row : row + 64, column : column + 64] / 10000
             np.testing.assert_allclose(chip[: len(expected), :, 0], expected, atol=1e-6)

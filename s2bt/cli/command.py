@@ -17,7 +17,7 @@ from typing import Any, NoReturn, TypeVar
 from absl import flags
 
 from s2bt import bands
-from s2bt.errors import S2btError
+from s2bt.errors import S2btError, explained
 from s2bt.imagery.access import redacted
 from s2bt.options import Options
 
@@ -70,6 +70,14 @@ class Command:
         other = "model" if name == "encoder" else "encoder"
         self.flag(name, None, f"{_ENCODER_HELP} Also spelled --{other}.")
         flags.DEFINE_alias(other, name, self._values)
+
+    def scheduler_flag(self) -> None:
+        self.flag(
+            "scheduler",
+            "",
+            "A Dask scheduler's address, as tcp://host:8786, to spread the scenes over.",
+            section="General",
+        )
 
     def settings(self, kind: type[T], section: str, defaults: T | None = None) -> Callable[[], T]:
         """Declares a flag for each field. The result builds the settings once the flags are parsed."""
@@ -143,7 +151,7 @@ class Command:
     def _help(self, inputs: str) -> str:
         usage = " ".join(filter(None, [self._name, inputs, *(f"--{name}=..." for name in self._required), "[flags]"]))
         lines = [f"Usage: {usage}", "", self._about]
-        for section, names in self._sections.items():
+        for section, names in sorted(self._sections.items(), key=lambda each: each[0] == "General"):
             lines += ["", f"{section}:"] * bool(names)
             for flag in (self._values[name] for name in names):
                 default = ",".join(flag.default) if isinstance(flag.default, list) else flag.default
@@ -156,18 +164,6 @@ class Command:
 
     def report(self, data: Any, text: str) -> None:
         print(json.dumps(data, indent=1, default=str) if self.json else text)
-
-
-def _explained(error: BaseException) -> str | None:
-    """The message for a failure of the user's input or machine. None for a fault of ours."""
-    if isinstance(error, S2btError):
-        return str(error)
-    if isinstance(error, OSError):
-        place = f" ({error.filename})" if error.filename else ""
-        return f"{error.strerror or error}{place}. Check the path, its permissions and the free space."
-    if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
-        return "Out of memory or disk space. Free some, or use a smaller --batch_size or smaller inputs."
-    return None
 
 
 def run(name: str, function: Callable[[Command], int | None], argv: Sequence[str]) -> NoReturn:
@@ -183,7 +179,7 @@ def run(name: str, function: Callable[[Command], int | None], argv: Sequence[str
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise SystemExit(141) from None
     except Exception as error:
-        if (message := _explained(error)) is None:
+        if (message := explained(error)) is None:
             raise
         printable = "".join(c if c.isprintable() or c == "\n" else "?" for c in redacted(message))
         print(f"Error: {printable}", file=sys.stderr)

@@ -6,6 +6,7 @@ from s2bt import bands, storage
 from s2bt.cli.command import REQUIRED, Command
 from s2bt.errors import S2btError
 from s2bt.imagery.source import Hints
+from s2bt.inference.options import NAME
 from s2bt.records.options import Augmentation
 from s2bt.text.options import Matching, Pairing
 from s2bt.training.recipes import HEAD_SCHEDULE, HEAD_VIEWS, TEXT_SCHEDULE, TEXT_VIEWS, Head, Pretraining, Schedule
@@ -18,7 +19,7 @@ def pretrain(command: Command) -> None:
     """Pretrain an encoder with Barlow Twins, without labels.
 
     By default it adapts the bundled encoder to your records. Run it again to resume after a stop.
-    Follow it with `tensorboard --logdir OUT/logs`.
+    Follow it with `tensorboard --logdir OUT/logs`. With TF_CONFIG it runs on several machines.
     """
     command.flag("records", REQUIRED, "Record folders, separated by commas.")
     command.flag("out", REQUIRED, "Folder for the encoder.")
@@ -119,12 +120,17 @@ def evaluate(command: Command) -> None:
 
 
 def export(command: Command) -> None:
-    """Export a model for TF Serving, as the next version in a folder."""
+    """Export a model for TF Serving, as the next version in a folder.
+
+    It takes a classifier, an encoder or a segmenter, and writes the server's configs and a compose file beside it.
+    """
     command.flag("out", REQUIRED, "The served model's folder.")
     command.encoder_flag("model")
     command.flag("bands", (), "For an encoder, the bands that requests will hold. Default: all that it takes.")
+    command.flag("name", NAME, "What the server calls the model.")
     command.parse()
-    from s2bt.inference.export import export
+    from s2bt.inference.export import docker_line, export
 
-    version = export(command.model, command.out, bands.parse(command.bands))
-    command.report({"out": version}, f"Wrote {version}")
+    version = export(command.model, command.out, bands.parse(command.bands), command.name)
+    line = docker_line(command.out, command.name)
+    command.report({"out": version, "docker": line}, f"Wrote {version}. Serve it with compose.yaml there, or:\n{line}")

@@ -10,7 +10,7 @@ from s2bt.cli.command import run
 GROUPS = {
     "Find mats": (surveying.demo, mapping.inspect, surveying.detect, surveying.monitor),
     "Teach a target": (learning.pretrain, learning.train, learning.evaluate, mapping.classify, learning.export),
-    "Find look-alikes": (searching.embed, searching.index, searching.search, learning.pretrain_text),
+    "Find look-alikes": (searching.embed, searching.index, searching.search, searching.review, learning.pretrain_text),
     "Class every pixel": (segmenting.train_segmenter, segmenting.segment),
 }
 COMMANDS = {f.__name__.replace("_", "-"): f for functions in GROUPS.values() for f in functions}

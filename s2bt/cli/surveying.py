@@ -17,6 +17,7 @@ def _shared_flags(command: Command) -> None:
     command.flag("out", REQUIRED, "Folder for summary.csv, cover/, mats.geojson and report.html.")
     command.flag("model", None, "A classifier from `s2bt train`, to score each mat and reject false ones.")
     command.flag("title", "Floating vegetation", "The report's title.")
+    command.scheduler_flag()
 
 
 def _report(command: Command, outcome: "Outcome", more: str = "") -> int:
@@ -63,7 +64,8 @@ def detect(command: Command) -> int:
     scenes = command.parse("SCENE...")
     from s2bt.jobs.survey import detect
 
-    return _report(command, detect(scenes, command.out, command.sites, command.model, hints(), tables(), command.title))
+    settings = command.model, hints(), tables(), command.title
+    return _report(command, detect(scenes, command.out, command.sites, *settings, scheduler=command.scheduler))
 
 
 def monitor(command: Command) -> int:
@@ -83,7 +85,5 @@ def monitor(command: Command) -> int:
     assert since
     from s2bt.jobs.survey import monitor
 
-    return _report(
-        command,
-        monitor(command.sites, since, command.out, until, catalog(), command.model, hints(), tables(), command.title),
-    )
+    settings = catalog(), command.model, hints(), tables(), command.title, command.scheduler
+    return _report(command, monitor(command.sites, since, command.out, until, *settings))

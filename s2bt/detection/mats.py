@@ -73,10 +73,10 @@ def find_mats(area: Area, cover: np.ndarray) -> Iterator[Mat]:
 def screen(area: Area, view: View, scenes: Sequence[Scene], scorer: "Scorer") -> None:
     """Has a classifier score each mat of a view, and marks those under one half as rejected."""
     view.scores = np.zeros_like(view.cover)
-    view.about["model"] += f" classifier-{scorer.model.identity}"
+    view.about["model"] += f" classifier-{scorer.identity}"
     waiting = list(find_mats(area, view.cover))
     for scene in scenes:
-        bands, unseen = scorer.model.input_bands(scene.bands, scene), []
+        bands, unseen = scorer.bands_of(scene), []
         for start in range(0, len(waiting), 256):
             batch = waiting[start : start + 256]
             try:

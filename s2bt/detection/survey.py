@@ -17,13 +17,11 @@ from rasterio.crs import CRS
 from s2bt import storage
 from s2bt.detection.area import Area
 from s2bt.detection.ledger import FAILED, NOT_OBSERVED, UNSEEN, Ledger
-from s2bt.detection.mats import mat_features, screen
-from s2bt.detection.mosaic import SceneFailed
-from s2bt.detection.view import FULL, SEEN, View, look
+from s2bt.detection.mats import mat_features
+from s2bt.detection.sighting import Sighting
+from s2bt.detection.view import FULL, View
 from s2bt.errors import S2btError
 from s2bt.grid import Grid
-from s2bt.imagery.pictures import jpeg
-from s2bt.imagery.scene import Scene
 from s2bt.imagery.write import file_names, write_cog, write_csv, write_geojson
 from s2bt.labels.sites import Site
 
@@ -72,13 +70,13 @@ class Survey:
             "due": None,
         }
 
-    def area_of(self, site: Site, lattice: Grid | None = None) -> Area:
+    def lattice(self, site: str, offered: Grid | None = None) -> Grid:
         """A site keeps the lattice of the first scene that showed it."""
-        entry = self.sites[site.name]
+        entry = self.sites[site]
         if entry["grid"] is None:
-            assert lattice
-            entry["grid"] = {"crs": lattice.crs.to_wkt(), "transform": list(lattice.transform)[:6]}
-        return Area.of_site(site, Grid(CRS.from_wkt(entry["grid"]["crs"]), Affine(*entry["grid"]["transform"]), 1, 1))
+            assert offered
+            entry["grid"] = {"crs": offered.crs.to_wkt(), "transform": list(offered.transform)[:6]}
+        return Grid(CRS.from_wkt(entry["grid"]["crs"]), Affine(*entry["grid"]["transform"]), 1, 1)
 
     def history(self, site: str, name: str) -> str:
         return f"history/{self.sites[site]['stem']}/{name}"
@@ -86,39 +84,25 @@ class Survey:
     def cover_file(self, site: str, day: str) -> str:
         return f"cover/{self.sites[site]['stem']}_{day or 'undated'}.tif"
 
-    def fail(self, what: str, error: S2btError) -> None:
+    def fail(self, what: str, error: object) -> None:
         if what not in self.problems:
             log.error("Error: %s", error)
         self.problems.setdefault(what, str(error))
 
-    def observe(
-        self, area: Area, day: str, scenes: Sequence[Scene], overcast: Sequence[str] = (), failed: Sequence[str] = ()
-    ) -> None:
-        """Stores one day's view. A scene that fails is left out, and the day is tried again on the next run."""
-        entry, scenes, failed = self.sites[area.name], list(scenes), list(failed)
-        while scenes or overcast:
-            try:
-                view, picture = look(area, day, scenes, self.block)
-                if self.scorer:
-                    screen(area, view, scenes, self.scorer)
-            except SceneFailed as error:
-                self.fail(error.scene.name, error)
-                scenes.remove(error.scene)
-                failed.append(error.scene.name)
-                continue
-            view.about["scenes"] += overcast
-            view.save(self.output.path(self.history(area.name, f"{day}.npz")))
-            if np.bitwise_or.reduce(view.marks, axis=None) & SEEN:
-                self.output.path(self.history(area.name, f"{day}.jpg")).write_bytes(jpeg(picture, 92))
-            entry["views"][day] = view.about["scenes"]
+    def record(self, site: str, day: str, sighting: Sighting, unopened: Sequence[str] = ()) -> None:
+        """Stores one day's view. If a scene failed, the day is tried again on the next run."""
+        entry = self.sites[site]
+        for name, error in sighting.errors.items():
+            self.fail(name, error)
+        for suffix, content in (("npz", sighting.view), ("jpg", sighting.picture)):
+            if content:
+                self.output.path(self.history(site, f"{day}.{suffix}")).write_bytes(content)
+        if sighting.view:
+            entry["views"][day] = sighting.scenes
             entry["due"] = day if entry["due"] is None else min(entry["due"], day)
-            break
-        self.note_failures(area.name, day, failed)
-
-    def note_failures(self, site: str, day: str, scenes: Sequence[str]) -> None:
-        self.sites[site]["failed"].pop(day, None)
-        if scenes:
-            self.sites[site]["failed"][day] = {name: self.problems[name] for name in scenes}
+        entry["failed"].pop(day, None)
+        if failed := [*unopened, *sighting.errors]:
+            entry["failed"][day] = {name: self.problems[name] for name in failed}
 
     def note_absence(self, site: str, days: Iterable[str]) -> None:
         """For a site that no scene covers, so that it is not simply missing from the summary."""

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class View:
     about: dict[str, Any]  # `date`, `scenes`, `offsets`, `model`, and whether there was `swir`.
     scores: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), np.uint8))  # A classifier's, in percent.
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path | IO[bytes]) -> None:
         save_arrays(
             path, cover=self.cover, marks=self.marks, scores=self.scores, about=np.array(json.dumps(self.about))
         )

@@ -1,5 +1,6 @@
 """Where the water is when the user gives no outline: wherever any date shows it."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -7,6 +8,7 @@ import shapely
 from scipy import ndimage
 
 from s2bt import progress
+from s2bt.cluster import Cluster
 from s2bt.detection.area import ENCLOSED, MAX_PIXELS, UNCERTAIN, WATER, Area, window_of
 from s2bt.detection.cover import spread3
 from s2bt.detection.mosaic import Mosaic, Patch, SceneFailed
@@ -19,6 +21,8 @@ SMALLEST_M = 150  # Water shorter than this is taken for a shadow or a puddle.
 LARGEST_M = 1200  # Green in the water that is longer than this is taken for an island.
 BAY_M = 80  # Green within about this of water on both sides may be a mat or the bank.
 _SEEN, _WET = 1, 2
+
+Fail = Callable[[str, str], None]  # Is told of a scene that failed, and why.
 
 
 def _wet(patch: Patch) -> np.ndarray:
@@ -51,31 +55,35 @@ def _zones(marks: np.ndarray, pixel_m: float, several: bool) -> np.ndarray:
     return zones
 
 
+def _marks_of(grid: Grid, block: int, scenes: Sequence[Scene]) -> tuple[np.ndarray, dict[str, str]]:
+    """What one day's scenes show, and the error of one that failed."""
+    here = [scene for scene in scenes if scene.grid.touches(grid.outline())]
+    marks, mosaic, errors = np.zeros(grid.shape, np.uint8), Mosaic(here, grid, swir=False), {}
+    try:
+        for row, column, patch in progress.ahead(
+            (r, c, mosaic.read(window)) for r, c, window in grid.blocks(block) if here
+        ):
+            marks[row : row + block, column : column + block] = patch.seen * np.uint8(_SEEN) | _wet(patch) * np.uint8(
+                _WET
+            )
+    except SceneFailed as error:
+        errors[error.scene.name] = str(error)
+    for scene in here:
+        scene.close()
+    return marks, errors
+
+
 def _water_of(
-    name: str,
-    grid: Grid,
-    days: Sequence[Sequence[Scene]],
-    taken: object,
-    block: int,
-    fail: Callable[[SceneFailed], None],
+    name: str, grid: Grid, days: Sequence[Sequence[Scene]], taken: object, block: int, fail: Fail, cluster: Cluster
 ) -> Area:
     marks, clear_days = np.zeros(grid.shape, np.uint8), 0
-    for scenes in progress.bar(days, f"Finding the water of {name}", unit="date"):
-        here = [scene for scene in scenes if scene.grid.touches(grid.outline())]
-        mosaic, seen = Mosaic(here, grid, swir=False), 0
-        try:
-            for row, column, patch in progress.ahead(
-                (r, c, mosaic.read(window)) for r, c, window in grid.blocks(block) if here
-            ):
-                marks[row : row + block, column : column + block] |= patch.seen * np.uint8(_SEEN) | _wet(
-                    patch
-                ) * np.uint8(_WET)
-                seen += int(patch.seen.sum())
-        except SceneFailed as error:
-            fail(error)
-        clear_days += bool(seen > 0.5 * np.count_nonzero(marks))
-        for scene in here:
-            scene.close()
+    for found, errors in cluster.map(
+        functools.partial(_marks_of, grid, block), progress.bar(days, f"Finding the water of {name}", unit="date")
+    ):
+        marks |= found
+        clear_days += bool(np.count_nonzero(found) > 0.5 * np.count_nonzero(marks))
+        for scene, error in errors.items():
+            fail(scene, error)
     zones, margin = np.zeros_like(marks), round((LARGEST_M + SMALLEST_M) / grid.pixel_m) + 2
     for row, column, window in grid.blocks(2 * block):
         core = np.s_[row : row + window.height, column : column + window.width]
@@ -86,7 +94,7 @@ def _water_of(
     return Area(name, grid, zones, outlined=False)
 
 
-def find_water(days: Sequence[Sequence[Scene]], block: int, fail: Callable[[SceneFailed], None]) -> Iterator[Area]:
+def find_water(days: Sequence[Sequence[Scene]], block: int, fail: Fail, cluster: Cluster) -> Iterator[Area]:
     """An area for each place that the scenes cover. Where places overlap, the first has the water."""
     places: list[Scene] = []
     taken = shapely.Polygon()
@@ -101,5 +109,5 @@ def find_water(days: Sequence[Sequence[Scene]], block: int, fail: Callable[[Scen
             taken = taken.union(outline)
     taken = shapely.Polygon()
     for name, scene in zip(file_names(scene.facts.tile or "water" for scene in places), places, strict=True):
-        yield _water_of(name, scene.grid, days, taken, block, fail)
+        yield _water_of(name, scene.grid, days, taken, block, fail, cluster)
         taken = taken.union(scene.grid.outline())

@@ -23,6 +23,22 @@ class FittedHead:
     mean: np.ndarray
     spread: np.ndarray
     layers: list[tuple[np.ndarray, np.ndarray]]  # Kernels and biases, with ReLU between them.
+    setting: tuple[float, float] = USUAL
+
+    @classmethod
+    def of(cls, weights: dict[str, np.ndarray]) -> "FittedHead":
+        """The head in a classifier's weights."""
+        names = [*(f"head.hidden{n}" for n in range(len(weights)) if f"head.hidden{n}/bias" in weights), "head.out"]
+        layers = [(weights[f"{name}/kernel"], weights[f"{name}/bias"]) for name in names]
+        return cls(weights["head.scale/moving_mean"], np.sqrt(weights["head.scale/moving_variance"] + 1e-8), layers)
+
+    def weights(self) -> dict[str, np.ndarray]:
+        """Under the names of a classifier's layers."""
+        weights = {"head.scale/moving_mean": self.mean, "head.scale/moving_variance": self.spread**2}
+        for depth, (kernel, bias) in enumerate(self.layers, start=1):
+            name = "head.out" if depth == len(self.layers) else f"head.hidden{depth - 1}"
+            weights |= {f"{name}/kernel": kernel, f"{name}/bias": bias}
+        return weights
 
     def probabilities(self, features: np.ndarray) -> np.ndarray:
         x = (features - self.mean) / self.spread
@@ -42,7 +58,7 @@ def standardiser(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return features.mean(axis=0), np.maximum(spread, 0.05 * np.median(spread) + 1e-4)
 
 
-def _fit(
+def fit_with(
     features: np.ndarray,
     labels: np.ndarray,
     classes: int,
@@ -69,7 +85,7 @@ def _fit(
             network = MLPClassifier(hidden, alpha=1.0, max_iter=epochs, random_state=0).fit(x, labels, weights)
             return FittedHead(mean, spread, list(zip(network.coefs_, network.intercepts_, strict=True)))
         linear = LogisticRegression(C=strength, max_iter=1000).fit(x, labels, weights)
-    return FittedHead(mean, spread, [(linear.coef_.T, linear.intercept_)])
+    return FittedHead(mean, spread, [(linear.coef_.T, linear.intercept_)], setting)
 
 
 def _log_loss(probabilities: np.ndarray, labels: np.ndarray) -> float:
@@ -95,7 +111,7 @@ def fit_head(
     mixed = 0 < statistics < features.shape[1]
 
     def held_out_loss(setting: tuple[float, float]) -> float:
-        heads = (_fit(features[train], labels[train], classes, statistics, setting, ()) for train, _ in folds)
+        heads = (fit_with(features[train], labels[train], classes, statistics, setting, ()) for train, _ in folds)
         return sum(
             _log_loss(head.probabilities(features[test]), labels[test])
             for head, (_, test) in zip(heads, folds, strict=True)
@@ -104,4 +120,4 @@ def fit_head(
     search = not hidden and len(labels) <= SEARCH_UP_TO
     with threads_for(len(labels)):
         setting = min(_SETTINGS if mixed else _SETTINGS[:3], key=held_out_loss) if search else USUAL
-        return _fit(features, labels, classes, statistics, setting, hidden)
+        return fit_with(features, labels, classes, statistics, setting, hidden)

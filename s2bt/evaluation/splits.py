@@ -1,5 +1,8 @@
 """Folds of labelled regions that keep whole dates, and whole places, out of training."""
 
+import hashlib
+from typing import Any
+
 import numpy as np
 from scipy.spatial import KDTree
 
@@ -9,6 +12,12 @@ FOLDS = 5
 OVERLAP_M = CHIP * PIXEL_M * 2**0.5  # Chips whose centres are farther apart share no pixel, however they are turned.
 
 Fold = tuple[np.ndarray, np.ndarray]  # Positions to train on, and to test on.
+
+
+def place_marks(dates: Any, lon: Any, lat: Any) -> list[str]:
+    """A mark for each region's chip, by which `evaluate` knows those that a model was trained on."""
+    keys = zip(dates, np.asarray(lon, np.float32).round(4), np.asarray(lat, np.float32).round(4), strict=True)
+    return [hashlib.sha256(f"{date} {x} {y}".encode()).hexdigest()[:10] for date, x, y in keys]
 
 
 def by_group(groups: np.ndarray, most: int = FOLDS) -> list[Fold]:

@@ -24,6 +24,9 @@ class Chips:
     corners: np.ndarray  # (N, 2): the top row and left column in the scene's chip grid.
     centres: np.ndarray  # (N, 2): longitude and latitude.
 
+    def ids(self, scene: Scene) -> list[str]:
+        return [f"{scene.name}:{row}:{column}" for row, column in self.corners]
+
 
 def chip_grid(scene: Scene) -> Grid:
     grid = scene.grid.metric()
@@ -40,44 +43,57 @@ def _starts(length: int, stride: int, overhang: bool) -> np.ndarray:
     return np.unique(np.append(np.arange(0, last, stride), last))
 
 
-def cut_scene(
-    scene: Scene, bands: Sequence[str], stride: int = CHIP, least: float = 0.5, overhang: bool = False, area: Any = None
-) -> Iterator[Chips]:
-    """Chips with more than `least` of their pixels with data observed, and inside the lon/lat `area` if given."""
-    if stride < 4:
-        raise S2btError(f"--stride={stride} is too small. Give 4 or more.")
-    grid = chip_grid(scene)
-    sky = Sky(scene, grid)
-    rows, columns = (_starts(length, stride, overhang) for length in grid.shape)
-    side = max(CHIP, BLOCK * stride // CHIP)  # Keeps a block near 256 chips, however much they overlap.
-    blocks = [
-        (rows[rows // side == i], columns[columns // side == j])
-        for i in np.unique(rows // side)
-        for j in np.unique(columns // side)
-    ]
+class Cutter:
+    """Cuts chips that have more than `least` of their pixels with data observed, inside the lon/lat `area` if given."""
 
-    def cut(tops: np.ndarray, lefts: np.ndarray) -> Chips | None:
-        window = grid.window(tops[0], lefts[0], tops[-1] - tops[0] + CHIP, lefts[-1] - lefts[0] + CHIP)
-        if area is not None and not window.touches(area):
+    def __init__(
+        self,
+        scene: Scene,
+        bands: Sequence[str],
+        stride: int = CHIP,
+        least: float = 0.5,
+        overhang: bool = False,
+        area: Any = None,
+    ) -> None:
+        if stride < 4:
+            raise S2btError(f"--stride={stride} is too small. Give 4 or more.")
+        self.scene, self.bands, self.least, self.area, self.grid = scene, bands, least, area, chip_grid(scene)
+        self.sky = Sky(scene, self.grid)
+        rows, columns = (_starts(length, stride, overhang) for length in self.grid.shape)
+        side = max(CHIP, BLOCK * stride // CHIP)  # Keeps a block near 256 chips, however much they overlap.
+        self.blocks = [
+            (rows[rows // side == i], columns[columns // side == j])
+            for i in np.unique(rows // side)
+            for j in np.unique(columns // side)
+        ]
+
+    def cut(self, block: tuple[np.ndarray, np.ndarray]) -> Chips | None:
+        """One of `blocks`."""
+        tops, lefts = block
+        window = self.grid.window(tops[0], lefts[0], tops[-1] - tops[0] + CHIP, lefts[-1] - lefts[0] + CHIP)
+        if self.area is not None and not window.touches(self.area):
             return None
-        pixels = scene.read(window, bands)
-        observed = sky.observed(pixels)
-        inside = observed if area is None else observed & window.mask(area)
-        places = [np.s_[t : t + CHIP, c : c + CHIP] for t in tops - tops[0] for c in lefts - lefts[0]]
+        pixels = self.scene.read(window, self.bands)
+        observed = self.sky.observed(pixels)
+        inside = observed if self.area is None else observed & window.mask(self.area)
         kept = [
             p
-            for p in places
-            if inside[p].any() and observed[p].sum() > least * max(pixels.valid[p].sum(), CHIP * CHIP / 4)
+            for p in (np.s_[t : t + CHIP, c : c + CHIP] for t in tops - tops[0] for c in lefts - lefts[0])
+            if inside[p].any()
+            and np.count_nonzero(observed[p])
+            > self.least * max(int(np.count_nonzero(pixels.valid[p])), CHIP * CHIP / 4)
         ]
         if not kept:
             return None
         corners = np.array([(place[0].start + tops[0], place[1].start + lefts[0]) for place in kept])
-        centres = shapely.get_coordinates(grid.to_lonlat(shapely.points(corners[:, ::-1] + CHIP / 2)))
-        chips = np.ascontiguousarray(pixels.chip())
-        return Chips(np.stack([chips[p] for p in kept]), np.stack([inside[p] for p in kept]), corners, centres)
+        centres = shapely.get_coordinates(self.grid.to_lonlat(shapely.points(corners[:, ::-1] + CHIP / 2)))
+        # Bands stay apart in memory, where copying them is quick.
+        chips = np.moveaxis(np.stack([pixels.values[:, *p] for p in kept]), 1, -1)
+        return Chips(chips, np.stack([inside[p] for p in kept]), corners, centres)
 
-    cuts = (cut(*block) for block in progress.bar(blocks, scene.name[:40], unit="block"))
-    yield from progress.ahead(chips for chips in cuts if chips is not None)
+    def __iter__(self) -> Iterator[Chips]:
+        cuts = (self.cut(block) for block in progress.bar(self.blocks, self.scene.name[:40], unit="block"))
+        return progress.ahead(chips for chips in cuts if chips is not None)
 
 
 def cut_regions(scene: Scene, regions: Sequence[Any], bands: Sequence[str]) -> list[tuple[Pixels, np.ndarray]]:

@@ -12,17 +12,26 @@ from s2bt.grid import Grid
 from s2bt.imagery.scene import Scene
 
 NO_DATA = 232
+WHITE_INFRARED = 0.55
+_CURVE = (255 * np.linspace(0, 1, 4096) ** 0.6).astype(np.uint8)
 
 
 def _shown(have: Sequence[str]) -> Bands:
     return band_names.RGB if set(band_names.RGB) <= set(have) else (have[0],) * 3
 
 
+def brightness(values: np.ndarray, infrared: bool = False) -> np.ndarray:
+    """Reflectance as bytes. The stretch is fixed, so that dates can be compared."""
+    steps = values * np.float32((len(_CURVE) - 1) / (WHITE_INFRARED if infrared else band_names.WHITE_8BIT))
+    return _CURVE.take(steps.clip(0, len(_CURVE) - 1, out=steps).astype(np.uint16))
+
+
 def render(values: np.ndarray, have: Sequence[str]) -> np.ndarray:
-    """(..., bands) reflectance as (..., 3) bytes. The stretch is fixed, so that dates can be compared."""
-    picked = values[..., band_names.positions(have, _shown(have))]
-    picture = (255 * np.clip(picked / np.float32(band_names.WHITE_8BIT), 0, 1) ** 0.6).astype(np.uint8)
-    picture[~picked.any(axis=-1)] = NO_DATA
+    """(..., bands) reflectance as (..., 3) bytes."""
+    layers = [values[..., position] for position in band_names.positions(have, _shown(have))]
+    picture = np.stack([brightness(layer) for layer in layers], axis=-1)
+    if not picture[..., 1].all():
+        picture[(layers[0] == 0) & (layers[1] == 0) & (layers[2] == 0)] = NO_DATA
     return picture
 
 

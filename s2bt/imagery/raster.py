@@ -45,6 +45,12 @@ class Raster:
     def __str__(self) -> str:
         return shown(self.href)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_dataset": None, "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__ = state | {"_lock": threading.Lock()}
+
     def __enter__(self) -> "Raster":
         return self
 

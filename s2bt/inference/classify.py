@@ -11,22 +11,22 @@ import numpy as np
 import shapely
 
 from s2bt import storage
+from s2bt.bands import Bands, require
 from s2bt.errors import S2btError, listing
-from s2bt.grid import CHIP, Grid
+from s2bt.grid import CELL, CHIP, Grid
 from s2bt.imagery.catalog import Catalog
-from s2bt.imagery.chips import chip_grid, cut_scene
-from s2bt.imagery.discover import find_sources
+from s2bt.imagery.chips import Cutter, chip_grid
 from s2bt.imagery.scene import Scene
 from s2bt.imagery.source import Hints
 from s2bt.imagery.write import write_csv
-from s2bt.inference.forward import BATCH, Forward
+from s2bt.inference.forward import BATCH, Forwards
+from s2bt.inference.options import Serving
+from s2bt.inference.served import Served
 from s2bt.labels.hints import RegionHints
-from s2bt.labels.matching import match_scenes, region_chips, search_sources
-from s2bt.labels.regions import regions_of
+from s2bt.labels.matching import locate, region_chips
 from s2bt.labels.table import VECTORS, Table, read_table
 from s2bt.models.folder import Model, load_classifier
 
-CELL = 8  # Pixels on the side of a map's cell: the finest that the bundled encoder's features have.
 log = logging.getLogger(__name__)
 
 
@@ -37,25 +37,45 @@ class ScoreMap:
     classes: tuple[str, ...]
 
 
-class Scorer:
-    """A classifier, ready to score scenes and regions."""
+def usual_cell(model: Model) -> int:
+    return CELL if model.head and model.head.region and model.made_from["places"] else CHIP
 
-    def __init__(self, model: storage.PathLike | Model | None, cell: int = 0) -> None:
-        self.model, self.head = load_classifier(model)
-        whole = not self.head.region or not self.model.made_from["places"]
-        self.cell = cell or (CHIP if whole else CELL)
+
+class Scorer:
+    """A classifier, here or in TF Serving, ready to score scenes and regions."""
+
+    def __init__(self, model: storage.PathLike | Model | None, cell: int = 0, serving: Serving = Serving()) -> None:
+        self._served = Served(serving) if serving.server else None
+        if self._served:
+            self.head, self.identity, usual = self._served.head, self._served.identity, self._served.cell
+            own = load_classifier(model)[0] if model else None
+            if own and own.head and own.identity != self.identity:
+                theirs, ours = (f"{', '.join(head.bands)}; {', '.join(head.classes)}" for head in (self.head, own.head))
+                raise S2btError(
+                    f"The served model ({theirs}) is not --model ({ours}). Export that one, or leave out --model."
+                )
+        else:
+            loaded, self.head = load_classifier(model)
+            self._forwards, self.identity, usual = Forwards(loaded), loaded.identity, usual_cell(loaded)
+        self.cell = cell or usual
         if CHIP % self.cell or self.cell < 4 or (not self.head.region and self.cell != CHIP):
             raise S2btError(f"--cell={cell} does not suit this model. Give {'4, 8, 16, 32 or ' * self.head.region}64.")
-        self.forward = Forward(self.model, self.head.bands, "the model")
+
+    def bands_of(self, scene: Scene) -> Bands:
+        require(scene.bands, self.head.bands, scene, "The classifier")
+        return self.head.bands
+
+    def forward(self, chips: np.ndarray, regions: np.ndarray) -> np.ndarray:
+        return (self._served or self._forwards(self.head.bands, "the model"))(chips, regions)
 
     def map(self, scene: Scene, area: Any = None) -> ScoreMap:
         """Scores each cell as a region of its chip. `area`, in lon/lat, limits the map."""
-        bands, across = self.model.input_bands(scene.bands, scene), CHIP // self.cell
+        bands, across = self.bands_of(scene), CHIP // self.cell
         grid = chip_grid(scene).coarsened(self.cell)
         scores = np.full((self.head.outputs, grid.height + across, grid.width + across), np.nan, np.float32)
         numbers = np.arange(across**2).reshape(across, across).repeat(self.cell, 0).repeat(self.cell, 1)
         cells = (numbers[None, ..., None] == np.arange(across**2)).astype(np.float32)
-        for block in cut_scene(scene, bands, least=0, overhang=True, area=area):
+        for block in Cutter(scene, bands, least=0, overhang=True, area=area):
             found = np.empty((len(block.values), across**2, self.head.outputs), np.float32)
             full = block.observed.all(axis=(1, 2))
             if full.any():
@@ -82,15 +102,14 @@ def classify_regions(
     hints: Hints = Hints(),
     table_hints: RegionHints = RegionHints(),
     catalog: Catalog = Catalog(),
+    serving: Serving = Serving(),
 ) -> np.ndarray:
     """Each row's probabilities, NaN under cloud. `out` gets the rows with `score` and, past two classes, the class."""
     table = read_table(rois, table_hints)
-    sources = find_sources(scenes) if scenes else []
-    regions = regions_of(table, table_hints, {source.facts.date for source in sources if source.facts.date})
-    matches = match_scenes(table, regions, sources or search_sources(table, regions, catalog), hints)
-    scorer = Scorer(model)
+    regions, matches = locate(table, scenes, hints, table_hints, catalog)
+    scorer = Scorer(model, serving=serving)
     for scene in {scene for candidates in matches for scene in candidates}:
-        scorer.model.input_bands(scene.bands, scene)
+        scorer.bands_of(scene)
     scores = np.full((len(regions), scorer.head.outputs), np.nan, np.float32)
     cuts = (
         (at, pixels.chip(), mask)

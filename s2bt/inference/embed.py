@@ -13,7 +13,7 @@ from s2bt import progress, storage
 from s2bt.bands import Bands
 from s2bt.errors import S2btError
 from s2bt.grid import CHIP
-from s2bt.imagery.chips import Chips, cut_scene
+from s2bt.imagery.chips import Chips, Cutter
 from s2bt.imagery.images import find_inputs, read_images
 from s2bt.imagery.scene import Scene
 from s2bt.imagery.source import Hints
@@ -34,6 +34,7 @@ class Embedded:
     bands: Bands
     centres: np.ndarray
     date: str = ""
+    observed: np.ndarray | None = None
 
 
 def _common(have: Bands, only: Bands, holder: object) -> Bands:
@@ -56,10 +57,9 @@ def _data_masks(block: Chips) -> np.ndarray:
 def embed_scene(scene: Scene, forwards: Forwards, stride: int, only: Bands = ()) -> Iterator[Embedded]:
     """A chip's id is `<scene>:<row>:<column>`, its top left corner on the scene's 10 m grid."""
     bands = forwards.model.input_bands(_common(scene.bands, only, scene), scene)
-    for block in cut_scene(scene, bands, stride):
-        ids = [f"{scene.name}:{row}:{column}" for row, column in block.corners]
+    for block in Cutter(scene, bands, stride):
         vectors = forwards(bands, scene)(block.values, _data_masks(block))[:, 0]
-        yield Embedded(ids, vectors, block.values, bands, block.centres, scene.day)
+        yield Embedded(block.ids(scene), vectors, block.values, bands, block.centres, scene.day, block.observed)
 
 
 def embed(
@@ -79,7 +79,7 @@ def embed(
             with Scene(source, hints) as scene:
                 yield from embed_scene(scene, forwards, stride)
 
-    found = [dataclasses.replace(batch, chips=np.empty(0)) for batch in batches()]
+    found = [dataclasses.replace(batch, chips=np.empty(0), observed=None) for batch in batches()]
     if not found:
         raise S2btError("No chip is clear enough to embed. Give --noclouds to take cloudy ones too.")
     lon, lat = np.concatenate([batch.centres for batch in found]).T

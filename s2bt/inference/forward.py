@@ -1,6 +1,8 @@
 """The one batched forward path, in this machine's fastest runtime and number format."""
 
+import threading
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from s2bt.bands import Bands
 from s2bt.grid import CHIP
 from s2bt.inference import lite
 from s2bt.models.folder import Model, Segmenter
+from s2bt.models.spec import HeadSpec
 
 BATCH = 64
 WHOLE_CHIP = np.ones((1, CHIP, CHIP, 1), np.float32)
@@ -25,23 +28,22 @@ def _suits_int8(model: Model) -> bool:
 class Forward:
     """An encoder's vectors, or a classifier's probabilities, for chips with the bands `have`.
 
-    An encoder can append band `statistics` to its vectors, and can read `only` some of the bands. Vectors that a head
-    will be fitted to must be `exact`, which rules out int8.
+    An encoder can read `only` some of the bands, or give the features that a `head` is fitted to, never in int8.
     """
 
     def __init__(
-        self, model: Model, have: Bands, holder: object, statistics: bool = False, only: Bands = (), exact: bool = False
+        self, model: Model, have: Bands, holder: object, only: Bands = (), head: HeadSpec | None = None
     ) -> None:
-        self.bands = only or model.input_bands(have, holder)
+        self.bands = head.bands if head else only or model.input_bands(have, holder)
         self._picked = band_names.positions(have, self.bands)
         self._whole = bool(model.head and not model.head.region)
-        run = lite.encoder(model, self.bands) if not (exact or statistics) and _suits_int8(model) else None
+        run = lite.encoder(model, self.bands) if not head and _suits_int8(model) else None
         self.int8 = run is not None
         self._batch = lite.BATCH if run else max(8, BATCH * CHIP**2 // (model.encoder.resize or CHIP) ** 2)
         if run is None:
             from s2bt.inference import frozen
 
-            run = frozen.function(model, self.bands, statistics)
+            run = frozen.function(model, self.bands, head)
         self._run = run
 
     def __call__(self, chips: np.ndarray, regions: np.ndarray = WHOLE_CHIP) -> np.ndarray:
@@ -63,10 +65,15 @@ class Forwards:
     def __init__(self, model: Model) -> None:
         self.model = model
         self._built: dict[Bands, Forward] = {}
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Forwards, (self.model,)
 
     def __call__(self, have: Bands, holder: object) -> Forward:
-        if have not in self._built:
-            self._built[have] = Forward(self.model, have, holder)
+        with self._lock:
+            if have not in self._built:
+                self._built[have] = Forward(self.model, have, holder)
         return self._built[have]
 
 

@@ -15,29 +15,32 @@ from s2bt.models import quantise
 from s2bt.models.folder import Model, Segmenter
 from s2bt.models.networks import build_classifier, build_encoder, encoder_parts, probabilities
 from s2bt.models.precision import precision
+from s2bt.models.spec import HeadSpec
 from s2bt.models.unets import build_segmenter
 from s2bt.models.weights import assign, fold_norms
 
 CALIBRATION_CHIPS = 96
 
 
-def frozen_network(model: Model | Segmenter, bands: Bands = (), statistics: bool = False, policy: str = "auto") -> Any:
+def frozen_network(
+    model: Model | Segmenter, bands: Bands = (), head: HeadSpec | None = None, policy: str = "auto"
+) -> Any:
     with precision(policy):
         if isinstance(model, Segmenter):
             network = build_segmenter(model.spec, folded=True)
         elif model.head:
             network = build_classifier(model.encoder, model.head, folded=True)
         else:
-            network = build_encoder(model.encoder, bands, statistics, folded=True)
+            network = build_encoder(model.encoder, bands, head, folded=True)
     assign(network, fold_norms(model.weights))
     return network
 
 
 def function(
-    model: Model | Segmenter, bands: Bands = (), statistics: bool = False, policy: str = "auto"
+    model: Model | Segmenter, bands: Bands = (), head: HeadSpec | None = None, policy: str = "auto"
 ) -> Callable[..., np.ndarray]:
     """Arrays in, and vectors, probabilities or a segmenter's logits out."""
-    network = frozen_network(model, bands, statistics, policy)
+    network = frozen_network(model, bands, head, policy)
 
     def run(*inputs: Any) -> Any:
         outputs = network(inputs[0] if isinstance(model, Segmenter) else list(inputs), training=False)

@@ -106,7 +106,7 @@ def segment(
         raise S2btError(
             f"{listing(unplaced, 3)} has no CRS, so there is nowhere to put polygons. Leave out --polygons."
         )
-    predictor = Predictor(model, brief=sum(np.prod(image.grid.shape) for image in opened) < CONVERT_FROM)
+    predictor = Predictor(model, brief=sum(image.grid.height * image.grid.width for image in opened) < CONVERT_FROM)
     stems, areas, pair = file_names((image.name for image in opened), ["change"] * compare), [], []
     with storage.output_folder(out, "segments") as output:
         for image, stem in zip(opened, stems, strict=True):

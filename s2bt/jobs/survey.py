@@ -2,19 +2,25 @@
 
 import collections
 import datetime as dt
+import functools
+import itertools
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from s2bt import bands as band_names
 from s2bt import progress, storage
+from s2bt.cluster import Cluster, connect
 from s2bt.detection import cover
+from s2bt.detection.area import Area
+from s2bt.detection.sighting import Sighting, sight
 from s2bt.detection.survey import BLOCK, Row, Survey
 from s2bt.detection.water import find_water
 from s2bt.errors import S2btError, listing
+from s2bt.grid import Grid
 from s2bt.imagery.catalog import Catalog
 from s2bt.imagery.discover import find_sources
 from s2bt.imagery.radiometry import Overcast
@@ -69,7 +75,7 @@ def _by_day(survey: Survey, sources: Sequence[Source], hints: Hints) -> dict[str
                 day = scene.day
                 band_names.require(scene.bands, cover.BANDS, scene, "Detection")
                 if survey.scorer:
-                    survey.scorer.model.input_bands(scene.bands, scene)
+                    survey.scorer.bands_of(scene)
                 if not day and len(sources) > 1:
                     raise S2btError(f"{scene} has no date. Put one in its name, as in 2024-03-31.")
                 _ = scene.grid, scene.radiometry
@@ -93,26 +99,57 @@ def _shows(scene: Scene, site: Site) -> bool:
     return scene.grid.touches(site.outline) and (footprint is None or footprint.intersects(site.outline))
 
 
-def _observe_sites(survey: Survey, sites: Sequence[Site], date: str, day: _Day) -> None:
-    """North to south, so that sites that share a block of a file find it decoded."""
+class _Visit(NamedTuple):
+    site: Site
+    lattice: Grid
+    scenes: list[Scene]
+    overcast: list[str]
+    unopened: list[str]
 
-    def observe(site: Site) -> None:
-        scenes, overcast = ([scene for scene in each if _shows(scene, site)] for each in (day.scenes, day.overcast))
-        failed = [s.name for s in day.failed if s.footprint is None or s.footprint.intersects(site.outline)]
-        if scenes or overcast:
-            area = survey.area_of(site, min(scenes + overcast, key=lambda scene: round(scene.grid.pixel_m)).grid)
-            survey.observe(area, date, scenes, [scene.name for scene in overcast], failed)
-        else:
-            survey.note_failures(site.name, date, failed)
 
-    progress.each(observe, sorted(sites, key=lambda site: -site.outline.bounds[3]), date, "site")
-    for scene in day.scenes:
+def _sight_sites(block: int, scorer: "Scorer | None", job: tuple[str, list[_Visit]]) -> list[Sighting]:
+    date, visits = job
+
+    def work(visit: _Visit) -> Sighting:
+        return sight(Area.of_site(visit.site, visit.lattice), date, visit.scenes, visit.overcast, block, scorer)
+
+    found = progress.each(work, visits, date, "site")
+    for scene in {scene for visit in visits for scene in visit.scenes}:
         scene.close()
+    return found
+
+
+def _observe_sites(survey: Survey, cluster: Cluster, days: Iterable[tuple[str, _Day, Sequence[Site]]]) -> None:
+    """North to south, so that sites that share a block of a file find it decoded. A long run is saved as it goes."""
+
+    def jobs() -> Iterator[tuple[str, list[_Visit]]]:
+        for date, day, sites in days:
+            groups = collections.defaultdict(list)
+            for site in sorted(sites, key=lambda site: -site.outline.bounds[3]):
+                scenes, overcast = ([s for s in each if _shows(s, site)] for each in (day.scenes, day.overcast))
+                failed = [s.name for s in day.failed if s.footprint is None or s.footprint.intersects(site.outline)]
+                if finest := min(scenes + overcast, key=lambda scene: round(scene.grid.pixel_m), default=None):
+                    visit = _Visit(
+                        site, survey.lattice(site.name, finest.grid), scenes, [s.name for s in overcast], failed
+                    )
+                    groups[cluster.remote and finest].append(visit)
+                else:
+                    survey.record(site.name, date, Sighting(), failed)
+            yield from ((date, visits) for visits in groups.values())
+
+    saved, (sent, kept) = time.monotonic(), itertools.tee(jobs())
+    results = cluster.map(functools.partial(_sight_sites, survey.block, survey.scorer), sent)
+    for sightings, (date, visits) in zip(results, kept, strict=True):
+        for visit, sighting in zip(visits, sightings, strict=True):
+            survey.record(visit.site.name, date, sighting, visit.unopened)
+        if survey.resume and time.monotonic() > saved + SAVE_EVERY_S:
+            survey.commit(final=False)
+            saved = time.monotonic()
 
 
 def _finish(survey: Survey, sites: Sequence[Site], title: str) -> Outcome:
     due = [site for site in sites if survey.sites[site.name]["due"] is not None]
-    progress.each(lambda site: survey.settle(survey.area_of(site)), due, "Measuring", "site")
+    progress.each(lambda site: survey.settle(Area.of_site(site, survey.lattice(site.name))), due, "Measuring", "site")
     survey.stage_tables()
     write_report(survey, survey.output.path("report.html"), title)
     survey.commit()
@@ -132,12 +169,13 @@ def detect(
     table_hints: TableHints = TableHints(),
     title: str = "Floating vegetation",
     block: int = BLOCK,
+    scheduler: str = "",
 ) -> Outcome:
     """Writes summary.csv, cover/, mats.geojson and report.html. `block`, a multiple of 4, only affects memory."""
     if block < 16 or block % cover.CELL:
         raise S2btError(f"block={block} must be a multiple of {cover.CELL}, from 16.")
     sources, outlines = find_sources(scenes), read_sites(sites, table_hints) if sites else []
-    with storage.output_folder(out, "detection") as output:
+    with storage.output_folder(out, "detection") as output, connect(scheduler) as cluster:
         survey = Survey(output, resume=False, scorer=_scorer(model), block=block)
         days = _by_day(survey, sources, hints)
         opened = [scene for day in days.values() for scene in day.scenes + day.overcast]
@@ -152,26 +190,28 @@ def detect(
                 survey.add(site.name, site.outline)
             for site in outside:
                 survey.note_absence(site.name, days)
-            for date, day in progress.bar(days.items(), "Dates", unit="date"):
-                _observe_sites(survey, outlines, date, day)
+            dated = progress.bar(days.items(), "Dates", unit="date")
+            _observe_sites(survey, cluster, ((date, day, outlines) for date, day in dated))
         else:
-            _observe_all_water(survey, days)
+            _observe_all_water(survey, cluster, days)
         return _finish(survey, outlines, title)
 
 
-def _observe_all_water(survey: Survey, days: dict[str, _Day]) -> None:
-    scenes = [day.scenes for day in days.values()]
-    for area in find_water(scenes, survey.block, lambda error: survey.fail(error.scene.name, error)):
+def _sight_water(area: Area, block: int, scorer: "Scorer | None", job: tuple[str, _Day]) -> Sighting:
+    date, day = job
+    clear, overcast = ([s for s in each if s.grid.touches(area.grid.outline())] for each in (day.scenes, day.overcast))
+    found = sight(area, date, clear, [scene.name for scene in overcast], block, scorer)
+    for scene in clear:
+        scene.close()
+    return found
+
+
+def _observe_all_water(survey: Survey, cluster: Cluster, days: dict[str, _Day]) -> None:
+    for area in find_water([day.scenes for day in days.values()], survey.block, survey.fail, cluster):
         survey.add(area.name)
-        for date, day in progress.bar(days.items(), area.name, unit="date"):
-            clear, overcast = (
-                [s for s in each if s.grid.touches(area.grid.outline())] for each in (day.scenes, day.overcast)
-            )
-            survey.observe(
-                area, date, clear, [scene.name for scene in overcast], [source.name for source in day.failed]
-            )
-            for scene in clear:
-                scene.close()
+        results = cluster.map(functools.partial(_sight_water, area, survey.block, survey.scorer), days.items())
+        for (date, day), sighting in zip(progress.bar(days.items(), area.name, unit="date"), results, strict=True):
+            survey.record(area.name, date, sighting, [source.name for source in day.failed])
         survey.settle(area)
     if not survey.sites:
         raise S2btError("Every scene is overcast, so no water can be found. Give --sites, or a clearer date.")
@@ -199,12 +239,13 @@ def monitor(
     hints: Hints = Hints(),
     table_hints: TableHints = TableHints(),
     title: str = "Floating vegetation",
+    scheduler: str = "",
 ) -> Outcome:
     """`detect` on a catalogue's scenes from `since` on. It reads only what the history in `out` lacks."""
     outlines, until = read_sites(sites, table_hints), until or dt.datetime.now(dt.UTC).date()
     if since > until:
         raise S2btError(f"--since={since} is after {until}. Give an earlier date.")
-    with storage.output_folder(out, "monitoring") as output:
+    with storage.output_folder(out, "monitoring") as output, connect(scheduler) as cluster:
         if output.previous:
             storage.read_manifest(out, "monitoring", only="history/")
         survey = Survey(output, resume=True, scorer=_scorer(model))
@@ -223,12 +264,11 @@ def monitor(
             for date, sources in _unread(survey, site, found).items():
                 work[date][0].append(site)
                 work[date][1].update({source.name: source for source in sources})
-        saved = time.monotonic()
-        for date, (waiting, sources_by_name) in progress.bar(sorted(work.items()), "Dates", unit="date"):
-            for day in _by_day(survey, list(sources_by_name.values()), hints).values():
-                _observe_sites(survey, waiting, date, day)
-            if time.monotonic() > saved + SAVE_EVERY_S:
-                survey.commit(final=False)
-                saved = time.monotonic()
+        days = (
+            (date, day, waiting)
+            for date, (waiting, named) in progress.bar(sorted(work.items()), "Dates", unit="date")
+            for day in _by_day(survey, list(named.values()), hints).values()
+        )
+        _observe_sites(survey, cluster, days)
         log.info("%d new scenes.", sum(len(sources) for _, sources in work.values()))
         return _finish(survey, outlines, title)

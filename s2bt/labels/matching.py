@@ -4,26 +4,31 @@ import collections
 import functools
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import shapely
 
 from s2bt import progress
+from s2bt.cluster import Cluster
 from s2bt.errors import S2btError, listing
 from s2bt.imagery import names
 from s2bt.imagery.catalog import Catalog
 from s2bt.imagery.chips import cut_regions
 from s2bt.imagery.clouds import observed_here
+from s2bt.imagery.discover import find_sources
 from s2bt.imagery.scene import Pixels, Scene
 from s2bt.imagery.source import Hints, Source
-from s2bt.labels.regions import Region
+from s2bt.labels.hints import RegionHints
+from s2bt.labels.regions import Region, regions_of
 from s2bt.labels.table import Table, swap_hint
+from s2bt.storage import PathLike
 
 BATCH = 1000
 log = logging.getLogger(__name__)
 
 
-def search_sources(table: Table, regions: Sequence[Region], catalog: Catalog) -> list[Source]:
+def _search_sources(table: Table, regions: Sequence[Region], catalog: Catalog) -> list[Source]:
     """The catalogue's products of the regions' dates, a search a date."""
     table.refuse({r.number: "it needs a date or a product name, or give --scenes" for r in regions if not r.date})
     by_date = collections.defaultdict(list)
@@ -48,7 +53,9 @@ def _candidates(region: Region, sources: Sequence[Source], scene_of: Callable[[i
     return sorted(same or days, key=lambda i: sources[i].facts.level != (facts.level or "L2A"))
 
 
-def match_scenes(table: Table, regions: Sequence[Region], sources: Sequence[Source], hints: Hints) -> list[list[Scene]]:
+def _match_scenes(
+    table: Table, regions: Sequence[Region], sources: Sequence[Source], hints: Hints
+) -> list[list[Scene]]:
     """For each region, the scenes that may show it, best first. Refuses the table if a region has none."""
 
     @functools.cache
@@ -78,8 +85,31 @@ def match_scenes(table: Table, regions: Sequence[Region], sources: Sequence[Sour
     return matches
 
 
+def locate(
+    table: Table,
+    scenes: Sequence[PathLike],
+    hints: Hints,
+    table_hints: RegionHints,
+    catalog: Catalog,
+    problems: dict[int, str] | None = None,
+) -> tuple[list[Region], list[list[Scene]]]:
+    """The table's regions, and each one's scenes: among `scenes`, or without any in the catalogue."""
+    sources = find_sources(scenes) if scenes else []
+    regions = regions_of(table, table_hints, {source.facts.date for source in sources if source.facts.date}, problems)
+    return regions, _match_scenes(table, regions, sources or _search_sources(table, regions, catalog), hints)
+
+
+def _cut(bands: Sequence[str], job: tuple[Scene, list[Any]]) -> list[tuple[Pixels, np.ndarray]]:
+    with job[0] as scene:
+        return cut_regions(scene, job[1], bands)
+
+
 def region_chips(
-    table: Table, regions: Sequence[Region], matches: list[list[Scene]], bands: Sequence[str]
+    table: Table,
+    regions: Sequence[Region],
+    matches: list[list[Scene]],
+    bands: Sequence[str],
+    cluster: Cluster = Cluster(),
 ) -> Iterator[tuple[int, Scene, Pixels, np.ndarray, bool]]:
     """(position, scene, chip, mask, clear) of every region, scene by scene. A mask holds only pixels with data.
 
@@ -94,22 +124,22 @@ def region_chips(
             for position in sorted(waiting, key=lambda position: -regions[position].geometry.bounds[3]):
                 by_scene[matches[position][attempt]].append(position)
             waiting = []
-            for scene, positions in by_scene.items():
-                for start in range(0, len(positions), BATCH):
-                    batch = positions[start : start + BATCH]
-                    cuts = cut_regions(scene, [regions[position].geometry for position in batch], bands)
-                    for position, (pixels, mask) in zip(batch, cuts, strict=True):
-                        best = (float(pixels.valid[mask].mean()), scene, pixels, mask & pixels.valid)
-                        best = max(partial.pop(position, best), best, key=lambda entry: entry[0])
-                        if best[0] < 1 and attempt + 1 < len(matches[position]):
-                            partial[position] = best
-                            waiting.append(position)
-                        elif best[0] == 0:
-                            problems[regions[position].number] = f"{scene.name} has no data in the region"
-                        else:
-                            bar.update()
-                            yield position, *best[1:], bool(observed_here(best[2], best[1])[best[3]].mean() >= 0.5)
-                scene.close()
+            batches = [
+                (scene, each[n : n + BATCH]) for scene, each in by_scene.items() for n in range(0, len(each), BATCH)
+            ]
+            jobs = ((scene, [regions[position].geometry for position in batch]) for scene, batch in batches)
+            for (scene, batch), cuts in zip(batches, cluster.map(functools.partial(_cut, bands), jobs), strict=True):
+                for position, (pixels, mask) in zip(batch, cuts, strict=True):
+                    best = (float(pixels.valid[mask].mean()), scene, pixels, mask & pixels.valid)
+                    best = max(partial.pop(position, best), best, key=lambda entry: entry[0])
+                    if best[0] < 1 and attempt + 1 < len(matches[position]):
+                        partial[position] = best
+                        waiting.append(position)
+                    elif best[0] == 0:
+                        problems[regions[position].number] = f"{scene.name} has no data in the region"
+                    else:
+                        bar.update()
+                        yield position, *best[1:], bool(observed_here(best[2], best[1])[best[3]].mean() >= 0.5)
     table.refuse(problems)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import shapely
 
+from s2bt.errors import S2btError
 from s2bt.labels.hints import TableHints
 from s2bt.labels.table import read_table
 from s2bt.storage import PathLike
@@ -31,3 +32,18 @@ def read_sites(file: PathLike, hints: TableHints = TableHints()) -> list[Site]:
         unnamed = table.path.stem if len(table.rows) == 1 else f"{table.path.stem} {row.number}"
         parts.setdefault((column is not None and row.cells[column]) or unnamed, []).append(row.geometry)
     return [Site(name, shapely.union_all(shapes)) for name, shapes in parts.items()]
+
+
+def area_of(sites: PathLike | None, bbox: str | None = None, hints: TableHints = TableHints()) -> Any:
+    """What lies in a file's outlines and in a box of `west,south,east,north`. None if neither is given."""
+    areas = [shapely.union_all([site.outline for site in read_sites(sites, hints)])] if sites else []
+    if bbox:
+        try:
+            west, south, east, north = map(float, bbox.split(","))
+        except ValueError:
+            west = south = east = north = 0
+        if not (-90 <= south < north <= 90 and west != east and abs(west) <= 180 and abs(east) <= 180):
+            raise S2btError(f"--bbox={bbox} is not west,south,east,north in degrees, such as -7.6,39.6,-7.4,39.7.")
+        spans = [(west, east)] if west < east else [(west, 180), (-180, east)]
+        areas.append(shapely.union_all([shapely.box(left, south, right, north) for left, right in spans]))
+    return shapely.intersection_all(areas) if areas else None

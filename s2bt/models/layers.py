@@ -94,6 +94,17 @@ def _region_sums(regions: Any, values: Any) -> Any:
     return tf.matmul(weights, ops.reshape(values, (-1, pixels, values.shape[3])), transpose_a=True)
 
 
+def _has_data(chips: Any) -> Any:
+    return ops.cast(ops.any(ops.not_equal(chips, 0.0), axis=-1, keepdims=True), "float32")
+
+
+class Observed(Float32Layer):
+    """Each chip's pixels with data, as one region."""
+
+    def call(self, chips: Any) -> Any:
+        return _has_data(chips)
+
+
 class RegionPool(Float32Layer):
     """Averages each feature map under each region mask, and joins the averages."""
 
@@ -144,8 +155,8 @@ class PixelFeatures(Float32Layer):
         return ops.clip(centred * ops.array([1 / spread for spread in self.std], "float32"), -8.0, 8.0)
 
 
-def statistics_width(have: Bands) -> int:
-    return 2 * (len(have) + len(band_names.differences(have)))
+def _width(have: Bands) -> int:
+    return len(have) + len(band_names.differences(have))
 
 
 class BandStatistics(Float32Layer):
@@ -156,12 +167,26 @@ class BandStatistics(Float32Layer):
         self.have = have
 
     def call(self, chips: Any, regions: Any) -> Any:
-        valid = ops.cast(ops.any(ops.not_equal(chips, 0.0), axis=-1, keepdims=True), "float32")
         values = _with_differences(chips, self.have)
-        count = ops.maximum(_region_sums(regions, valid), 1e-6)
+        count = ops.maximum(_region_sums(regions, _has_data(chips)), 1e-6)
         mean = _region_sums(regions, values) / count
         spread = ops.sqrt(ops.relu(_region_sums(regions, values * values) / count - mean * mean) + 1e-6)
         return ops.concatenate([mean, spread], axis=-1)
 
     def compute_output_spec(self, chips: Any, regions: Any) -> Any:
-        return keras.KerasTensor((None, None, statistics_width(self.have)))
+        return keras.KerasTensor((None, None, 2 * _width(self.have)))
+
+
+class RegionSpectrum(Float32Layer):
+    """The chip's vector, then the region's mean of each band, and the normalised differences of those means."""
+
+    def __init__(self, have: Bands) -> None:
+        super().__init__()
+        self.have = have
+
+    def call(self, vector: Any, chips: Any, regions: Any) -> Any:
+        means = _region_sums(regions, chips) / ops.maximum(_region_sums(regions, _has_data(chips)), 1e-6)
+        return ops.concatenate([vector + 0 * means[..., :1], _with_differences(means, self.have)], axis=-1)
+
+    def compute_output_spec(self, vector: Any, chips: Any, regions: Any) -> Any:
+        return keras.KerasTensor((None, None, vector.shape[-1] + _width(self.have)))

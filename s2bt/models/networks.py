@@ -12,7 +12,16 @@ from keras import layers
 
 from s2bt.bands import Bands
 from s2bt.grid import CHIP
-from s2bt.models.layers import BandStatistics, BatchNorm, Limits, RegionPool, Spectrum, Standardise
+from s2bt.models.layers import (
+    BandStatistics,
+    BatchNorm,
+    Limits,
+    Observed,
+    RegionPool,
+    RegionSpectrum,
+    Spectrum,
+    Standardise,
+)
 from s2bt.models.spec import EncoderSpec, HeadSpec
 
 
@@ -111,18 +120,21 @@ def _inputs(bands: Bands) -> list[Any]:
     return [keras.Input((None, None, len(bands)), name="chips"), keras.Input((None, None, None), name="regions")]
 
 
-def build_encoder(spec: EncoderSpec, bands: Bands, statistics: bool = False, folded: bool = False) -> keras.Model:
-    """Vectors of chips with `bands`, followed by band statistics if asked. `folded` has no batch norms to run."""
+def build_encoder(spec: EncoderSpec, bands: Bands, head: HeadSpec | None = None, folded: bool = False) -> keras.Model:
+    """Vectors of chips with `bands`, or the features that a `head` takes. `folded` has no batch norms to run."""
     chips, regions = _inputs(bands)
-    vector = _pooled(_maps(_standardised(chips, spec, bands), spec, folded), chips, regions, spec, bands, folded)
-    if statistics:
+    pooled = Observed()(chips) if head and head.context else regions
+    vector = _pooled(_maps(_standardised(chips, spec, bands), spec, folded), chips, pooled, spec, bands, folded)
+    if head and head.context:
+        vector = RegionSpectrum(bands)(vector, chips, regions)
+    elif head and head.statistics:
         vector = layers.Concatenate(dtype="float32")([vector, BandStatistics(bands)(chips, regions)])
     return keras.Model([chips, regions], vector)
 
 
 def build_classifier(encoder: EncoderSpec, head: HeadSpec, folded: bool = False) -> keras.Model:
     """Logits. The head's first layer standardises the features, and is fitted rather than trained."""
-    features = build_encoder(encoder, head.bands, head.statistics, folded)
+    features = build_encoder(encoder, head.bands, head, folded)
     x = layers.BatchNormalization(center=False, scale=False, epsilon=1e-8, trainable=False, name="head.scale",
                                   dtype="float32")(features.output)  # fmt: skip
     for depth, width in enumerate(head.hidden):

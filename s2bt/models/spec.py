@@ -9,6 +9,7 @@ from s2bt.bands import Bands
 
 RESNET50 = (3, 4, 6, 3)  # Bottleneck blocks in each residual stage.
 DENSENET121 = (6, 12, 24, 16)
+MULTIPLE = 16  # Of the sides of what a segmenter takes.
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,16 @@ class HeadSpec:
     region: bool = True  # Pools over a region's mask; otherwise over the whole chip.
     statistics: bool = True  # Appends the region's band statistics to the encoder's vector.
     hidden: tuple[int, ...] = ()
+    context: bool = False  # The encoder pools the whole chip, and the region adds its mean spectrum, as an index holds.
 
     @property
     def outputs(self) -> int:
         return 1 if len(self.classes) == 2 else len(self.classes)
+
+    @property
+    def statistics_width(self) -> int:
+        """How many of the features, the last ones, are not the encoder's."""
+        return (len(self.bands) + len(band_names.differences(self.bands))) * self.statistics * (2 - self.context)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Segmenters: images (N, H, W, bands) to logits (N, H, W, classes), for sides that are multiples of 16."""
+"""Segmenters: images (N, H, W, bands) to logits (N, H, W, classes), for sides that are multiples of `spec.MULTIPLE`."""
 
 import dataclasses
 from typing import Any
@@ -37,7 +37,7 @@ class _Parts:
         return skip * layers.Conv2D(1, 1, activation="sigmoid", name=f"{name}.weight")(ops.relu(mixed))
 
     def unet(self, x: Any) -> Any:
-        skips = []
+        skips: list[Any] = []
         for level in range(LEVELS):
             skips.append(
                 self.block(layers.MaxPooling2D()(skips[-1]) if level else x, self.spec.width << level, f"down{level}")

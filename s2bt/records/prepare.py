@@ -8,22 +8,23 @@ import numpy as np
 import shapely
 
 from s2bt import bands as band_names
+from s2bt import progress
 from s2bt.bands import Bands
+from s2bt.cluster import Cluster, connect
 from s2bt.errors import S2btError, listing
 from s2bt.grid import CHIP
 from s2bt.imagery import names
 from s2bt.imagery.access import redacted
 from s2bt.imagery.catalog import Catalog
-from s2bt.imagery.chips import chip_grid, cut_scene
+from s2bt.imagery.chips import Cutter, chip_grid
 from s2bt.imagery.clouds import observed_here
-from s2bt.imagery.discover import find_sources
 from s2bt.imagery.images import find_inputs, read_image, read_images
 from s2bt.imagery.radiometry import Radiometry
 from s2bt.imagery.scene import Pixels, Scene
 from s2bt.imagery.source import Hints
 from s2bt.labels.hints import RegionHints
-from s2bt.labels.matching import match_scenes, region_chips, search_sources, shared_bands
-from s2bt.labels.regions import labels_of, regions_of
+from s2bt.labels.matching import locate, region_chips, shared_bands
+from s2bt.labels.regions import labels_of
 from s2bt.labels.table import read_table
 from s2bt.records.options import RegionChips
 from s2bt.records.store import WEAK_LABEL, Example, RecordSet, write_records
@@ -71,22 +72,21 @@ def records_from_regions(
     hints: Hints = Hints(),
     table_hints: RegionHints = RegionHints(),
     catalog: Catalog = Catalog(),
+    scheduler: str = "",
 ) -> RecordSet:
     """A chip and a mask for each row of `labels`. Without `scenes`, their windows come from the catalogue."""
     table = read_table(labels, table_hints)
     classes, values, problems = labels_of(table, table_hints)
-    sources = find_sources(scenes) if scenes else []
-    regions = regions_of(table, table_hints, {s.facts.date for s in sources if s.facts.date}, problems)
     if chips.unknown and len(classes) != 2:
         raise S2btError(f"--unknown needs two classes, and {labels} has {len(classes)}. Leave it out.")
-    matches = match_scenes(table, regions, sources or search_sources(table, regions, catalog), hints)
+    regions, matches = locate(table, scenes, hints, table_hints, catalog, problems)
     used = list(dict.fromkeys(candidates[0] for candidates in matches))
     bands = shared_bands(list(dict.fromkeys(scene for candidates in matches for scene in candidates)))
 
-    def examples() -> Iterator[Example]:
+    def examples(cluster: Cluster) -> Iterator[Example]:
         clouded = []
         taken: dict[Scene, list[tuple[Pixels, np.ndarray]]] = {}
-        for position, scene, pixels, mask, clear in region_chips(table, regions, matches, bands):
+        for position, scene, pixels, mask, clear in region_chips(table, regions, matches, bands, cluster):
             clouded += [] if clear else [regions[position].number]
             if chips.unknown:
                 taken.setdefault(scene, []).append((pixels, mask))
@@ -97,7 +97,8 @@ def records_from_regions(
             yield from _unknown_chips(taken, bands, chips)
 
     made_from = {"labels": table.path.name, "scenes": {scene.name: scene.radiometry.why for scene in used}}
-    return write_records(out, examples(), bands, made_from, classes, regions=True)
+    with connect(scheduler) as cluster:
+        return write_records(out, examples(cluster), bands, made_from, classes, regions=True)
 
 
 def _array_chips(path: Path, hints: Hints) -> tuple[np.ndarray, Bands]:
@@ -113,7 +114,7 @@ def _array_chips(path: Path, hints: Hints) -> tuple[np.ndarray, Bands]:
 
 
 def records_from_scenes(
-    locations: Sequence[PathLike], out: PathLike, hints: Hints = Hints(), stride: int = CHIP
+    locations: Sequence[PathLike], out: PathLike, hints: Hints = Hints(), stride: int = CHIP, scheduler: str = ""
 ) -> RecordSet:
     """Unlabelled chips from scenes, folders of images, or .npy arrays. They keep the bands that all have."""
     arrays = {Path(place): _array_chips(Path(place), hints) for place in locations if str(place).endswith(".npy")}
@@ -129,7 +130,7 @@ def records_from_scenes(
     if not bands:
         raise S2btError("The inputs share no band. Make a record set of each kind; `pretrain` takes several.")
 
-    def examples() -> Iterator[Example]:
+    def examples(cluster: Cluster) -> Iterator[Example]:
         for path, (array, own) in arrays.items():
             rule = Radiometry(hints.scale or 1, hints.offset or 0, "flags")
             for number, chip in enumerate(array):
@@ -142,10 +143,12 @@ def records_from_scenes(
             yield from (Example(chip, path.name) for path, chip in zip(paths, picked, strict=True))
         for scene in scenes:
             with scene:
-                for block in cut_scene(scene, bands, stride, least=0.8):
-                    for chip, (row, column), (lon, lat) in zip(block.values, block.corners, block.centres, strict=True):
-                        yield Example(
-                            chip, f"{scene.name}:{row}:{column}", scene=scene.name, date=scene.day, lon=lon, lat=lat
-                        )
+                cutter = Cutter(scene, bands, stride, least=0.8)
+                blocks = cluster.map(cutter.cut, progress.bar(cutter.blocks, scene.name[:40], unit="block"))
+                for block in progress.ahead(filter(None, blocks)):
+                    for chip, name, (lon, lat) in zip(block.values, block.ids(scene), block.centres, strict=True):
+                        yield Example(chip, name, scene=scene.name, date=scene.day, lon=lon, lat=lat)
 
-    return write_records(out, examples(), bands, {"imagery": [names.plain(redacted(place)) for place in locations]})
+    made_from = {"imagery": [names.plain(redacted(place)) for place in locations]}
+    with connect(scheduler) as cluster:
+        return write_records(out, examples(cluster), bands, made_from)

@@ -113,6 +113,8 @@ def untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
     """Without tf.data's tuner: the end of a pass can wait up to a minute for its sleeping thread."""
     options = tf.data.Options()
     options.autotune.enabled = False
+    # On several machines, each makes the same batches and takes its part of each.
+    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
     return dataset.with_options(options)
 
 

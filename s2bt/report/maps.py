@@ -19,8 +19,9 @@ from s2bt.imagery.scene import Scene
 from s2bt.imagery.source import Hints
 from s2bt.imagery.write import feature, file_names, write_cog, write_geojson
 from s2bt.inference.classify import ScoreMap, Scorer
+from s2bt.inference.options import Serving
 from s2bt.labels.hints import TableHints
-from s2bt.labels.sites import read_sites
+from s2bt.labels.sites import area_of
 from s2bt.models.folder import Model
 from s2bt.report.charts import literal
 
@@ -76,11 +77,12 @@ def classify_scenes(
     sites: storage.PathLike | None = None,
     table_hints: TableHints = TableHints(),
     cell: int = 0,
+    serving: Serving = Serving(),
 ) -> list[Path]:
     """Writes `<scene>.tif`, `.geojson` and `.png` for each scene, inside `sites` if given. Returns the GeoTIFFs."""
     sources = find_sources(scenes)
-    area = shapely.union_all([site.outline for site in read_sites(sites, table_hints)]) if sites else None
-    scorer = Scorer(model, cell)
+    area = area_of(sites, hints=table_hints)
+    scorer = Scorer(model, cell, serving)
     stems = file_names(source.name for source in sources)
     with storage.output_folder(out, "scores") as output:
         for source, stem in zip(sources, stems, strict=True):

@@ -3,6 +3,7 @@
 import datetime as dt
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from s2bt.grid import CHIP, PIXEL_M
 from s2bt.imagery.images import read_image
 from s2bt.imagery.pictures import jpeg, render
 from s2bt.imagery.source import Hints
-from s2bt.models.folder import read_model
+from s2bt.inference.forward import Forward
 from s2bt.retrieval.nearest import Nearest
 from s2bt.retrieval.store import Store
 from s2bt.text.vectors import sentence_vectors, word_mean
@@ -50,11 +51,12 @@ def _metres_apart(places: np.ndarray, lon: float, lat: float) -> np.ndarray:
 class Index:
     """Opened once, it answers any number of queries."""
 
-    def __init__(self, folder: storage.PathLike) -> None:
+    def __init__(self, folder: storage.PathLike, encoder: storage.PathLike | None = None) -> None:
         self.store = Store(folder)
-        if self.store.manifest["search_rows"] < len(self.store):
+        self.store.require(encoder)
+        if not self.store.manifest["search_rows"]:
             raise S2btError(f"The making of {folder} was interrupted. Run the same `s2bt index` again.")
-        self._nearest = Nearest(self.store)
+        self.nearest = Nearest(self.store)
 
     def at(self, lon: float, lat: float, date: dt.date | None = None) -> Query:
         """The indexed chip most nearly centred on a point: of `date`, or else of the latest date that has one."""
@@ -72,26 +74,24 @@ class Index:
                 f"That place is not indexed on {date}. Its dates: {listing(np.unique(store.dates[near]).tolist())}."
             )
         row = chosen[distance[chosen].argmin()]
-        return Query(self._nearest.unit(store.vectors(np.array([row]))[0]), store.thumbnail(row))
+        return Query(self.nearest.unit(store.vectors(np.array([row]))[0]), store.thumbnail(row))
 
     def like(self, image: storage.PathLike, hints: Hints = Hints()) -> Query:
         """An image file, resized to a chip. One with fewer bands than the index is matched on its RGB features."""
         if not Path(image).is_file():
             raise S2btError(f"{image} is not a file. Give one image.")
-        from s2bt.inference.forward import Forward
-
         chip, have, _ = read_image(str(image), hints)
-        model = read_model(self.store.folder, self.store.manifest)
+        model = self.store.encoder()
         bands = tuple(band for band in self.store.bands if band in have)
         chip = chip[..., band_names.positions(have, bands)]
-        vector = self._nearest.unit(Forward(model, bands, image)(chip[None])[0, 0])
+        vector = self.nearest.unit(Forward(model, bands, image)(chip[None])[0, 0])
         if bands != self.store.bands:
             vector[-model.encoder.spectral :] = 0
         return Query(vector / np.linalg.norm(vector), jpeg(render(chip, bands)))
 
     def described(self, text: str) -> Query:
         """Words, for an index whose encoder was matched to text."""
-        model = read_model(self.store.folder, self.store.manifest)
+        model = self.store.encoder()
         if model.text is None:
             raise S2btError(
                 f"{self.store.folder} has no text model. Make an encoder from texts with `s2bt pretrain-text`, "
@@ -106,17 +106,17 @@ class Index:
         return Query(vector, b"", (model.weights["text.out/kernel"], model.weights["text.out/bias"]))
 
     def search(
-        self, query: Query, k: int = 10, since: dt.date | None = None, until: dt.date | None = None
+        self, query: Query, k: int = 10, since: dt.date | None = None, until: dt.date | None = None, area: Any = None
     ) -> list[Hit]:
-        """The `k` most alike, best first, leaving out a chip that overlaps a better one of its date."""
+        """The `k` most alike, best first, leaving out a chip that overlaps a better one of its date.
+
+        `since`, `until` and a lon/lat `area` limit the hits.
+        """
         if not 1 <= k <= MAX_HITS:
             raise S2btError(f"--k={k} is out of range. Give 1 to {MAX_HITS:,}.")
-        allowed = self.store.alive
-        allowed = allowed & (self.store.dates >= np.datetime64(since)) if since else allowed
-        allowed = allowed & (self.store.dates <= np.datetime64(until)) if until else allowed
-        count = 10 * k
+        allowed, count = self.store.within(since, until, area), 2 * k
         while True:
-            rows, scores = self._nearest.ranked(query.vector, count, allowed, query.projection)
+            rows, scores = self.nearest.ranked(query.vector, count, allowed, query.projection)
             hits = self._distinct(rows, scores, k)
             if len(hits) == k or len(rows) < count:
                 return hits

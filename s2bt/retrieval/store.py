@@ -1,18 +1,25 @@
 """An index folder: its encoder, and chips in segments that are added and never rewritten.
 
 A segment is `<n>.vectors.npy` (float16), `<n>.rows.npz` (ids, places and where each thumbnail ends) and `<n>.jpegs`.
+From format 2 it also has `<n>.cells.npy`, the mean spectrum of each 8x8 cell, and `<n>.infrared`, thumbnails of B08.
 Rows are numbered through the segments in order. A replaced input's rows stay, listed in the manifest as `removed`.
 """
 
+import datetime as dt
 import functools
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import shapely
 
 from s2bt import storage
 from s2bt.bands import Bands
 from s2bt.errors import S2btError
+from s2bt.models.folder import Model, load_model, read_model
+
+ENDS = {"jpegs": "ends", "infrared": "infrared_ends"}  # The column that says where each picture of a part ends.
 
 Columns = dict[str, np.ndarray]
 
@@ -21,13 +28,29 @@ class Store:
     def __init__(self, folder: storage.PathLike, manifest: storage.Manifest | None = None) -> None:
         self.folder = Path(folder)
         self.manifest = manifest or storage.read_manifest(folder, "index")
-        self.segments = self.manifest["segments"]
-        self.starts = np.cumsum([0, *(segment["count"] for segment in self.segments)])
-        self.bands: Bands = tuple(self.manifest["bands"])
+        try:
+            self.segments = self.manifest["segments"]
+            self.starts = np.cumsum([0, *(int(segment["count"]) for segment in self.segments)])
+            self.bands: Bands = tuple(self.manifest["bands"])
+        except (KeyError, TypeError, ValueError):
+            raise S2btError(f"{self.folder / storage.MANIFEST} is damaged. Copy or make the index again.") from None
         self._rows: dict[int, Columns] = {}
+        self._mapped = functools.lru_cache(200)(self._map)  # Each holds a file open.
 
     def __len__(self) -> int:
         return int(self.starts[-1])
+
+    def encoder(self) -> Model:
+        model = read_model(self.folder, self.manifest)
+        if self.manifest.get("identity", model.identity) != model.identity:
+            raise S2btError(
+                f"The weights in {self.folder} are not those of the encoder that made it. Copy the index again."
+            )
+        return model
+
+    def require(self, encoder: storage.PathLike | Model | None) -> None:
+        if encoder and load_model(encoder).without_head().identity != self.encoder().identity:
+            raise S2btError(f"{self.folder} was made with another encoder. Leave out --encoder, or use a new index.")
 
     def path(self, segment: int, part: str) -> Path:
         return self.folder / segment_file(segment, part)
@@ -53,34 +76,51 @@ class Store:
     def dates(self) -> np.ndarray:
         return np.array([segment["date"] or "NaT" for segment in self.segments], "M8[D]").repeat(np.diff(self.starts))
 
+    def within(self, since: dt.date | None = None, until: dt.date | None = None, area: Any = None) -> np.ndarray | None:
+        """Which rows are current, of those dates, and centred in the lon/lat `area`. None if all are."""
+        if not (since or until or area is not None or self.manifest["removed"]):
+            return None
+        allowed = self.alive.copy()
+        allowed &= self.dates >= np.datetime64(since) if since else True
+        allowed &= self.dates <= np.datetime64(until) if until else True
+        if area is not None:
+            (west, south, east, north), (lon, lat) = area.bounds, self.places.T
+            allowed &= (lon >= west) & (lon <= east) & (lat >= south) & (lat <= north)
+            shapely.prepare(area)
+            allowed[allowed] = shapely.intersects_xy(area, lon[allowed], lat[allowed])
+        return allowed
+
     def locate(self, row: int) -> tuple[int, int]:
         """The segment of a row, and its position there."""
-        segment = int(np.searchsorted(self.starts, row, "right")) - 1
+        segment = int(self.starts.searchsorted(row, "right")) - 1
         return segment, int(row - self.starts[segment])
 
-    def _vectors(self, segment: int) -> np.ndarray:
+    def has(self, segment: int, part: str) -> bool:
+        return segment_file(segment, part) in self.manifest["files"]
+
+    def _map(self, segment: int, part: str) -> np.ndarray:
         try:
-            return np.load(self.path(segment, "vectors.npy"), mmap_mode="r")
-        except ValueError as error:
-            raise S2btError(
-                f"{self.path(segment, 'vectors.npy')} is damaged ({error}). Make the index again."
-            ) from None
+            return np.asarray(np.load(self.path(segment, part), mmap_mode="r"))
+        except (ValueError, EOFError) as error:
+            raise S2btError(f"{self.path(segment, part)} is damaged ({error}). Make the index again.") from None
 
-    def vectors(self, rows: np.ndarray) -> np.ndarray:
-        """float32 vectors of ascending `rows`."""
-        parts = np.split(rows, np.searchsorted(rows, self.starts[1:-1]))
-        found = [self._vectors(n)[part - self.starts[n]] for n, part in enumerate(parts) if len(part)]
-        return np.concatenate(found, dtype=np.float32)
+    def vectors(self, rows: np.ndarray, part: str = "vectors.npy") -> np.ndarray:
+        """float32 vectors, or cells, of ascending `rows`."""
+        ends = rows.searchsorted(self.starts)
+        used = np.flatnonzero(np.diff(ends)).tolist()
+        return np.concatenate(
+            [self._mapped(n, part)[rows[ends[n] : ends[n + 1]] - self.starts[n]] for n in used], dtype="f4"
+        )
 
-    def blocks(self, rows: np.ndarray, size: int = 4096) -> Iterator[np.ndarray]:
+    def blocks(self, rows: np.ndarray, size: int = 1024) -> Iterator[np.ndarray]:
         return (self.vectors(rows[start : start + size]) for start in range(0, len(rows), size))
 
-    def thumbnail(self, row: int) -> bytes:
+    def thumbnail(self, row: int, part: str = "jpegs") -> bytes:
         segment, position = self.locate(row)
-        start, stop = np.append(0, self.rows(segment)["ends"])[position : position + 2]
-        with self.path(segment, "jpegs").open("rb") as file:
-            file.seek(start)
-            return file.read(stop - start)
+        ends = self.rows(segment)[ENDS[part]]
+        with self.path(segment, part).open("rb") as file:
+            file.seek(start := ends[position - 1] if position else 0)
+            return file.read(ends[position] - start)
 
 
 def segment_file(segment: int, part: str) -> str:

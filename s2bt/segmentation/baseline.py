@@ -1,19 +1,12 @@
-"""What a pixel's own values say: their statistics, and a logistic regression to compare a network with."""
+"""A logistic regression on each pixel's own values, to compare a network with."""
 
 import warnings
 
 import numpy as np
 
-from s2bt import bands as band_names
-from s2bt.bands import Bands
+from s2bt.bands import with_differences
 from s2bt.models.folder import Segmenter
 from s2bt.models.weights import Weights
-
-
-def pixel_features(values: np.ndarray, bands: Bands) -> np.ndarray:
-    """The bands and their normalised differences, as a network's first layer has them."""
-    sides = ((values[..., bands.index(band)].clip(0) for band in pair) for pair in band_names.differences(bands))
-    return np.concatenate([values, *(((a - b) / (a + b + 0.01))[..., None] for a, b in sides)], axis=-1)
 
 
 def fit_baseline(features: np.ndarray, labels: np.ndarray, classes: int) -> Weights:
@@ -32,5 +25,7 @@ def fit_baseline(features: np.ndarray, labels: np.ndarray, classes: int) -> Weig
 
 
 def baseline_classes(model: Segmenter, values: np.ndarray) -> np.ndarray:
-    features = (pixel_features(values, model.spec.bands) - np.float32(model.spec.mean)) / np.float32(model.spec.std)
+    features = (with_differences(values, model.spec.bands) - np.array(model.spec.mean, "f4")) / np.array(
+        model.spec.std, "f4"
+    )
     return (features @ model.weights["baseline/kernel"] + model.weights["baseline/bias"]).argmax(axis=-1)

@@ -200,9 +200,8 @@ def split_pieces(pieces: Sequence[Piece], holdout: Sequence[str]) -> list[Piece]
     """Puts each piece in a split. One that overlaps a piece held out here is not trained on: its split is empty."""
     if tuple(holdout) == ("none",):
         return [replace(piece, split="train") for piece in pieces]
-    if not holdout and any(piece.split for piece in pieces):
-        if any(piece.split in ("val", "test") for piece in pieces):
-            return [replace(piece, split=piece.split or "train") for piece in pieces]
+    if not holdout and any(piece.split in ("val", "test") for piece in pieces):
+        return [replace(piece, split=piece.split or "train") for piece in pieces]
     held = _held_out(pieces, holdout)
     outlines = {piece.key: piece.window.outline() for piece in pieces if piece.window.crs}
     away = shapely.union_all([outlines[key] for key in held if key in outlines])

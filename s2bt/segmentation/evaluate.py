@@ -47,14 +47,14 @@ def evaluate_segmenter(
     pieces, _ = find_pieces(
         data,
         layout,
-        RegionHints(**made.get("polygons", {})),
+        RegionHints(**made["polygons"]),
         lambda source: Image.for_model(source, model, hints),
         made["piece"],
     )
-    chosen = next((found for name in (split, "test") if (found := [p for p in pieces if p.split == name])), pieces)
+    chosen = next((named for name in (split, "test") if (named := [p for p in pieces if p.split == name])), pieces)
     chosen = [piece for piece in chosen if piece.mask]
     predictor, trained, count = Predictor(model, brief=True), set(made["trained_on"]), len(spec.classes)
-    tallies, images, examples = collections.defaultdict(list), [], []
+    tallies, images, examples = collections.defaultdict(list), [], list[Any]()
     for piece in progress.bar(chosen, "Scoring", unit="image"):
         values, seen = piece.pixels(spec.bands)
         if stamp(values) in trained:

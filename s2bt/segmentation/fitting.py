@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from s2bt.models.spec import SegmenterSpec
+from s2bt.models.spec import MULTIPLE, SegmenterSpec
 from s2bt.models.unets import build_segmenter
 from s2bt.models.weights import Weights, assign, weights_of
 from s2bt.records.augment import augment
 from s2bt.records.dataset import Batch, epoch_dataset
 from s2bt.records.store import RecordSet
 from s2bt.segmentation import scores
-from s2bt.segmentation.options import MULTIPLE, Segmenting
+from s2bt.segmentation.options import Segmenting
 from s2bt.training import loop
 from s2bt.training.recipes import Schedule
 

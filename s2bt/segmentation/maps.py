@@ -109,7 +109,7 @@ def map_change(
                 old, new, count, np.broadcast_to(grid.row_hectares(row + (window.height - 1) / 2), old.shape)
             )
             cases = [(old == UNLABELLED) | (new == UNLABELLED), old == new, old == target, new == target]
-            change = np.select(cases, np.uint8([UNLABELLED, SAME, LOSS, GAIN]), np.uint8(OTHER))
+            change = np.select(cases, [UNLABELLED, SAME, LOSS, GAIN], OTHER).astype(np.uint8)
             write(row, change)
             shown.append(change[-row % step :: step, ::step].copy())
     moved = moved[:-1, :-1]

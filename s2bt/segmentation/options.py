@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass
 
 from s2bt.errors import S2btError
+from s2bt.models.spec import MULTIPLE
 from s2bt.options import Options, option
 from s2bt.records.options import Augmentation
 from s2bt.training.recipes import Schedule
 
-MULTIPLE = 16  # Of the sides of what a network takes.
 SEGMENTER_SCHEDULE = Schedule(epochs=20, batch_size=8, learning_rate=2e-3, warmup_epochs=1)
 
 
@@ -50,6 +50,7 @@ class Segmenting(Options):
     crop: int = option(128, f"Side of a training view: a multiple of {MULTIPLE}.", 32, 512)
     stride: int = option(0, "Pixels between crops. Default: --crop.", 0, 4096)
     zoom: float = option(1.0, "Largest factor by which a view is enlarged or reduced.", 1, 2)
+    jitter_chance: float = option(0.8, "Chance that a view's values are changed.", 0, 1)
     brightness: float = option(0.1, "Largest change of all bands together, as a share.", 0, 1)
     contrast: float = option(0.1, "Largest change of contrast, as a share.", 0, 1)
     band_jitter: float = option(0.05, "Largest change of each band alone, as a share.", 0, 1)
@@ -68,7 +69,9 @@ class Segmenting(Options):
     @property
     def views(self) -> Augmentation:
         area = (self.crop / self.stored) ** 2
-        colours = {name: getattr(self, name) for name in ("brightness", "contrast", "band_jitter", "haze")}
+        colours = {
+            name: getattr(self, name) for name in ("jitter_chance", "brightness", "contrast", "band_jitter", "haze")
+        }
         return Augmentation(self.crop, area / self.zoom**2, min(area * self.zoom**2, 1), 1, shift=0.1, **colours)
 
 

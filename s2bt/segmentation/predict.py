@@ -9,11 +9,10 @@ from s2bt import bands as band_names
 from s2bt import progress
 from s2bt.inference.forward import pixel_forward
 from s2bt.models.folder import Segmenter
-from s2bt.models.spec import SegmenterSpec
+from s2bt.models.spec import MULTIPLE, SegmenterSpec
 from s2bt.segmentation.crops import mirrored
 from s2bt.segmentation.images import Image
 from s2bt.segmentation.legend import UNLABELLED
-from s2bt.segmentation.options import MULTIPLE
 
 TILE, OVERLAP = 512, 64  # Multiples of MULTIPLE, so that every tile pools the same pixels together.
 
@@ -109,7 +108,7 @@ def picture(values: np.ndarray, spec: SegmenterSpec) -> np.ndarray:
     visible = set(band_names.RGB) <= set(spec.bands)
     layers = band_names.positions(spec.bands, band_names.RGB) if visible else list(range(len(spec.bands)))
     layers = (layers if visible or spec.raw else layers[::-1])[:3] if len(layers) > 2 else layers[:1] * 3
-    mean, std = np.float32(spec.mean)[layers], np.float32(spec.std)[layers]
+    mean, std = np.array(spec.mean, "f4")[layers], np.array(spec.std, "f4")[layers]
     low, high = (
         (mean - 2 * std, mean + 3 * std) if spec.raw else (0, (mean + 2.5 * std).max() if visible else mean + 3 * std)
     )

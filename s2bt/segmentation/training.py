@@ -1,6 +1,7 @@
 """`train-segmenter`: from a folder of images and masks to a model, in rounds if the masks are weak."""
 
 import dataclasses
+import functools
 import hashlib
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from s2bt import progress, storage
-from s2bt.bands import Bands
+from s2bt.bands import Bands, with_differences
 from s2bt.errors import S2btError, listing
 from s2bt.imagery.source import Hints
 from s2bt.labels.hints import RegionHints
@@ -19,7 +20,7 @@ from s2bt.models.spec import SegmenterSpec
 from s2bt.models.weights import Weights
 from s2bt.records.store import Example, write_records
 from s2bt.segmentation import weak
-from s2bt.segmentation.baseline import fit_baseline, pixel_features
+from s2bt.segmentation.baseline import fit_baseline
 from s2bt.segmentation.crops import crops
 from s2bt.segmentation.dataset import Piece, find_pieces, split_pieces, stamp
 from s2bt.segmentation.fitting import fit_segmenter
@@ -66,6 +67,9 @@ class _Lesson:
             chosen = self.fixed.get(stamp(values))
             self.rounds.save(name, number, change(piece, values, seen) if chosen is None else chosen)
         self.rounds.names.append(name)
+
+    def predicted(self, predictor: Predictor, piece: Piece, values: np.ndarray, seen: np.ndarray) -> np.ndarray:
+        return weak.relabel(predictor.logits(values), self.current(piece), seen)
 
     def current(self, piece: Piece) -> np.ndarray:
         return self.rounds.load(self.rounds.names[-1], self._numbers[piece.key])
@@ -146,11 +150,11 @@ def train_segmenter(
                 refining.refine, lambda piece, values, _: weak.refine(values, bands, lesson.current(piece), refining)
             )
         pixels, labels, peak, stamps = lesson.sample()
-        features = pixel_features(pixels, bands).astype(float)
+        features = with_differences(pixels, bands).astype(float)
         mean, std = features.mean(axis=0), features.std(axis=0) + 1e-3 * np.abs(features).mean(axis=0) + 1e-9
         spec = SegmenterSpec(
             how.network, bands, tuple(mean.tolist()), tuple(std.tolist()), legend.classes, legend.numbers,
-            legend.colours, how.width, how.crop, first.scene is None, base and base.encoder,
+            legend.colours, how.width, how.crop, first.scene is None, base.encoder if base else None,
         )  # fmt: skip
         settings = {key: value for part in (how, schedule, refining) for key, value in dataclasses.asdict(part).items()}
         made_from: dict[str, Any] = {
@@ -169,12 +173,7 @@ def train_segmenter(
         for number in range(refining.rounds + 1):
             if number:
                 predictor = Predictor(Segmenter(spec, weights), brief=True)
-                lesson.relabel(
-                    f"model{number}",
-                    lambda piece, values, seen, p=predictor: weak.relabel(
-                        p.logits(values), lesson.current(piece), seen
-                    ),
-                )  # type: ignore[misc]
+                lesson.relabel(f"model{number}", functools.partial(lesson.predicted, predictor))
             digest = hashlib.sha256(repr(stamps).encode())
             examples = lesson.examples(how, unit, digest)
             records = write_records(output.work(f"records{number}"), examples, bands, {}, side=how.stored)

@@ -39,7 +39,9 @@ def _clusterings(pixels: np.ndarray, method: str) -> Iterator[np.ndarray]:
 def cloudy(colours: np.ndarray, bands: Bands) -> np.ndarray:
     """Which of (N, bands) colours are white. It takes the green, and the blue or the short-wave infrared."""
     telling = [bands.index(band) for band in (GREEN, BLUE, RED, NIR, SWIR1) if band in bands]
-    return (colours[:, telling] > WHITE).all(axis=1) & (GREEN in bands and (BLUE in bands or SWIR1 in bands))
+    return np.asarray((colours[:, telling] > WHITE).all(axis=1)) & (
+        GREEN in bands and (BLUE in bands or SWIR1 in bands)
+    )
 
 
 def dry(colours: np.ndarray, bands: Bands) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Teaching an encoder a target: a head on its features, or the whole network."""
 
 import dataclasses
-import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +12,12 @@ from s2bt import bands as band_names
 from s2bt import storage
 from s2bt.bands import Bands
 from s2bt.errors import S2btError
+from s2bt.evaluation import splits
 from s2bt.evaluation.fitting import FittedHead, fit_head, standardiser
 from s2bt.inference.embed import run_on_records
 from s2bt.inference.forward import Forward
 from s2bt.models.folder import Model, load_model, stage_model
-from s2bt.models.layers import select_bands, statistics_width
+from s2bt.models.layers import select_bands
 from s2bt.models.networks import build_classifier
 from s2bt.models.spec import HeadSpec
 from s2bt.models.weights import Weights, assign, weights_of
@@ -45,14 +45,12 @@ def head_spec(encoder: Model, records: RecordSet, head: Head, bands: Bands = ())
 
 
 def head_inputs(encoder: Model, spec: HeadSpec, records: RecordSet, split: str) -> Rows:
-    forward = Forward(encoder, records.bands, records.folder, spec.statistics, spec.bands, exact=True)
+    forward = Forward(encoder, records.bands, records.folder, head=spec)
     return run_on_records(forward, records, split, spec.region)
 
 
 def places_of(rows: Rows) -> list[str]:
-    """A mark for each example, by which `evaluate` knows those that a model was trained on."""
-    keys = zip(rows["date"], rows["lon"].round(4), rows["lat"].round(4), strict=True)
-    return [hashlib.sha256(f"{date} {lon} {lat}".encode()).hexdigest()[:10] for date, lon, lat in keys]
+    return splits.place_marks(rows["date"], rows["lon"], rows["lat"])
 
 
 def dates_of(rows: Rows) -> np.ndarray:
@@ -61,17 +59,9 @@ def dates_of(rows: Rows) -> np.ndarray:
 
 
 def fit_cached(rows: Rows, spec: HeadSpec, chosen: Any = slice(None)) -> FittedHead:
-    statistics = statistics_width(spec.bands) if spec.statistics else 0
+    statistics = spec.statistics_width
     groups = dates_of(rows)[chosen]
     return fit_head(rows["outputs"][chosen], rows["label"][chosen], len(spec.classes), groups, statistics, spec.hidden)
-
-
-def _head_weights(head: FittedHead) -> Weights:
-    weights = {"head.scale/moving_mean": head.mean, "head.scale/moving_variance": head.spread**2}
-    for depth, (kernel, bias) in enumerate(head.layers, start=1):
-        name = "head.out" if depth == len(head.layers) else f"head.hidden{depth - 1}"
-        weights |= {f"{name}/kernel": kernel, f"{name}/bias": bias}
-    return weights
 
 
 def fit_by_steps(
@@ -89,7 +79,7 @@ def fit_by_steps(
     start = fit_cached(rows, spec) if finetune else FittedHead(*standardiser(rows["outputs"]), [])
     with loop.replicas(schedule):
         network = build_classifier(encoder.encoder, spec)
-        assign(network, encoder.weights | _head_weights(start), fresh=("head.",))
+        assign(network, encoder.weights | start.weights(), fresh=("head.",))
         for layer in network.layers:  # Norms keep their statistics: a few labels would spoil them.
             layer.trainable = layer.name.startswith(("head.out", "head.hidden")) or (
                 finetune and isinstance(layer, keras.layers.Conv2D)
@@ -149,7 +139,7 @@ def train(
         }
         made_from |= {"head": dataclasses.asdict(head), "places": places_of(rows) if labelled.regions else []}
         if head.fit == "cached":
-            weights = base.weights | _head_weights(fit_cached(rows, spec))
+            weights = base.weights | fit_cached(rows, spec).weights()
         else:
             weights = fit_by_steps(base, spec, labelled, rows, head, schedule, views, output.folder)
             made_from |= {"schedule": dataclasses.asdict(schedule), "views": dataclasses.asdict(views)}

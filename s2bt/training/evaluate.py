@@ -15,7 +15,7 @@ from s2bt.bands import Bands, positions
 from s2bt.errors import S2btError
 from s2bt.evaluation import metrics, probes, splits
 from s2bt.evaluation.baselines import region_indices
-from s2bt.evaluation.fitting import fit_head, standardiser
+from s2bt.evaluation.fitting import FittedHead, fit_head, standardiser
 from s2bt.inference.embed import run_on_records
 from s2bt.inference.forward import Forward
 from s2bt.models.folder import Model, load_model
@@ -114,7 +114,7 @@ def _on_regions(model: Model, spec: HeadSpec, records: RecordSet) -> Evaluation:
     firm = ~np.isclose(labels, WEAK_LABEL)
     scores: dict[str, Any] = {}
     if model.head and not set(model.made_from["places"]) & set(places_of(rows)):
-        outputs = run_on_records(Forward(model, records.bands, records.folder), records, "train")["outputs"]
+        outputs = FittedHead.of(model.weights).probabilities(rows["outputs"])
         own = metrics.summarise(np.rint(labels[firm]).astype(int), metrics.decide(outputs[firm]), classes)
         folds = protocols["dates"] or protocols["places"]
         rivals = {name: _cross_validated(method, folds, labels, classes) for name, method in methods.items()}
@@ -138,15 +138,16 @@ def _on_regions(model: Model, spec: HeadSpec, records: RecordSet) -> Evaluation:
 
 
 def _on_split(model: Model, spec: HeadSpec, records: RecordSet, split: str) -> Evaluation:
-    rows = run_on_records(Forward(model, records.bands, records.folder), records, split)
-    truth, classes = rows["label"].astype(int), len(spec.classes)
-    scores = {"model": metrics.summarise(truth, metrics.decide(rows["outputs"]), classes)}
+    rows = head_inputs(model.without_head(), spec, records, split)
+    truth, classes, vectors = rows["label"].astype(int), len(spec.classes), rows["outputs"]
+    scores = {
+        "model": metrics.summarise(truth, metrics.decide(FittedHead.of(model.weights).probabilities(vectors)), classes)
+    }
     if split != "train" and "train" in records.counts:
         labels = np.concatenate([batch["label"] for batch in records.batches("train")])
         train, test = (_baseline_features(records, part, spec.bands)["band statistics"] for part in ("train", split))
         fitted = fit_head(train, labels, classes, np.arange(len(labels)))
         scores["band statistics"] = metrics.summarise(truth, metrics.decide(fitted.probabilities(test)), classes)
-    vectors = head_inputs(model.without_head(), spec, records, split)["outputs"]
     return Evaluation(
         spec.classes,
         {"all the images" if split == "train" else f"the {split} split": scores},
@@ -158,9 +159,14 @@ def _on_split(model: Model, spec: HeadSpec, records: RecordSet, split: str) -> E
 def _probe_table(model: Model, spec: HeadSpec, records: RecordSet, split: str) -> Evaluation:
     keras.utils.set_random_seed(0)
     untrained = Model(model.encoder, weights_of(build_encoder(model.encoder, model.encoder.accepted)))
-    spec = dataclasses.replace(spec, statistics=False)
-    rows = {name: [head_inputs(each, spec, records, part) for part in ("train", split)]
-            for name, each in (("encoder", model), ("untrained encoder", untrained))}  # fmt: skip
+    # The encoder is probed as `embed` runs it. The untrained one is not worth converting.
+    forwards = {
+        "encoder": Forward(model, records.bands, records.folder, model.input_bands(spec.bands, records.folder)),
+        "untrained encoder": Forward(
+            untrained, records.bands, records.folder, head=dataclasses.replace(spec, statistics=False)
+        ),
+    }
+    rows = {name: [run_on_records(run, records, part) for part in ("train", split)] for name, run in forwards.items()}
     features = {name: [part["outputs"] for part in parts] for name, parts in rows.items()}
     features["band statistics"] = [
         _baseline_features(records, part, spec.bands)["band statistics"] for part in ("train", split)

@@ -21,6 +21,7 @@ from s2bt import progress, storage
 from s2bt.errors import S2btError
 from s2bt.models.precision import precision
 from s2bt.records.store import readable
+from s2bt.training import workers
 from s2bt.training.optimizers import build_optimizer
 from s2bt.training.recipes import Schedule
 
@@ -102,9 +103,22 @@ class _Checkpoint:
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise Diverged("The weights are no longer finite")
         with storage.output_file(self.path) as partial:
-            safetensors.numpy.save_file(arrays, partial, {"identity": self.identity, "history": json.dumps(history)})
+            partial.write_bytes(
+                safetensors.numpy.save(arrays, {"identity": self.identity, "history": json.dumps(history)})
+            )
 
     def restore(self) -> History:
+        """The chief's checkpoint, on every worker."""
+        if workers.text_from_chief(self.identity) != self.identity:
+            raise S2btError("The chief has other records or settings. Give every worker the same.")
+        history = json.loads(workers.text_from_chief(json.dumps(self._read())))
+        if history and workers.several():
+            arrays = workers.from_chief([np.array(variable.value.values[0]) for variable in self.variables])
+            for variable, array in zip(self.variables, arrays, strict=True):
+                variable.assign(array)
+        return history
+
+    def _read(self) -> History:
         if not self.path.exists():
             return []
         try:

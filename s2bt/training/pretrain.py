@@ -22,7 +22,7 @@ from s2bt.records.augment import augment
 from s2bt.records.dataset import Batch, epoch_dataset, repeats
 from s2bt.records.options import Augmentation
 from s2bt.records.store import RecordSet
-from s2bt.training import loop
+from s2bt.training import loop, workers
 from s2bt.training.barlow import barlow_loss
 from s2bt.training.recipes import Pretraining, Schedule
 from s2bt.training.teacher import Teacher
@@ -40,7 +40,24 @@ def pretrain(
     bands: Bands = (),
     strategy: tf.distribute.Strategy | None = None,
 ) -> Model:
-    """Trains on the train splits of `records`, or on only `bands` of them. Running it again resumes it."""
+    """Trains on the train splits of `records`, or on only `bands` of them. Running it again resumes it.
+
+    Without a `strategy` it uses the workers of TF_CONFIG, or else every GPU.
+    """
+    strategy = strategy or workers.from_environment()
+    with workers.own_folder(out, strategy) as folder:
+        return _pretrain(records, folder, recipe, schedule, views, bands, strategy)
+
+
+def _pretrain(
+    records: Sequence[storage.PathLike],
+    out: storage.PathLike,
+    recipe: Pretraining,
+    schedule: Schedule,
+    views: Augmentation,
+    bands: Bands,
+    strategy: tf.distribute.Strategy | None,
+) -> Model:
     sets = [RecordSet.open(folder) for folder in records]
     have = band_names.ordered(band for each in sets for band in each.bands)
     band_names.require(have, bands, "the records", "--bands")
