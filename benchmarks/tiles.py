@@ -24,7 +24,7 @@ _XML = "<p><BOA_QUANTIFICATION_VALUE>10000</BOA_QUANTIFICATION_VALUE>{}</p>".for
 )
 
 
-def _write(path: Path, values: np.ndarray, driver: str, **options: object) -> None:
+def write_band(path: Path, values: np.ndarray, driver: str, **options: object) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     grid = GRID.coarsened(SIDE // len(values))
     profile = {"height": grid.height, "width": grid.width, "crs": grid.crs, "transform": grid.transform}
@@ -48,7 +48,7 @@ def make_tile(data: Path, work: Path) -> None:
         step = 1 if band in TEN_METRE else 2
         full = np.pad(values, [(0, SIDE - side) for side in values.shape], "symmetric")[::step, ::step]
         file = f"T29SPD_20230409T112119_{band}_{10 * step}m"
-        _write(
+        write_band(
             work / f"cog/{file}.tif",
             full,
             "COG",
@@ -60,7 +60,7 @@ def make_tile(data: Path, work: Path) -> None:
         )
         block = 1024 if step == 1 else 640  # As ESA's are.
         path = safe / f"GRANULE/L2A/IMG_DATA/R{10 * step}m/{file}.jp2"
-        _write(
+        write_band(
             path, full, "JP2OpenJPEG", reversible="YES", quality=100, blockxsize=block, blockysize=block, resolutions=5
         )
     (safe / "MTD_MSIL2A.xml").write_text(_XML)

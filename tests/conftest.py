@@ -6,8 +6,10 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import keras
+import numpy as np
 import pytest
 import tensorflow as tf
+from PIL import Image
 
 from data_prep import eurosat, rois, scenes
 from s2bt import bands, storage
@@ -20,7 +22,9 @@ from s2bt.models.networks import build_encoder
 from s2bt.models.spec import EncoderSpec
 from s2bt.models.weights import weights_of
 from s2bt.records.prepare import records_from_regions
+from s2bt.retrieval.build import build_index
 from s2bt.training.classifier import train
+from tests.makers import FIVE, QUICK, X0, blobs, mat_image, north_up, write_raster
 from tests.server import Server
 
 # Two logical processors, for the replica tests. It has to be said before TensorFlow's first operation.
@@ -91,3 +95,48 @@ def classifier(valley_records, tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("classifier")
     train(valley_records, folder, tiny, bands=bands.TEN_METRE)
     return folder
+
+
+@pytest.fixture(scope="session")
+def segment_data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("segment_data")
+    for seed in range(5):
+        place = north_up(x=X0 + 2000 * seed)
+        write_raster(folder / f"images/{seed}.tif", mat_image(blobs(seed)), place, names=FIVE)
+        write_raster(folder / f"masks/{seed}.tif", blobs(seed).astype("uint8"), place)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def segmenter(segment_data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("segmenter")
+    run_command("train-segmenter", f"--data={segment_data}", f"--out={folder}", "--classes=water:0,mat:1", *QUICK)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def flood_data(tmp_path_factory):
+    """Speckled radar everywhere, and true masks only for the test split."""
+    folder = tmp_path_factory.mktemp("flood_data")
+    for seed, split in enumerate(["train"] * 5 + ["test"]):
+        radar = np.where(blobs(seed), 90, 150) + np.random.default_rng(seed).normal(0, 40, (96, 96))
+        files = {
+            "s2_after": np.where(blobs(seed)[..., None], (10, 20, 45), (70, 110, 30)),
+            "s1_after": radar.clip(1, 255),
+        }
+        for name, array in (files | ({"masks": blobs(seed) * 255} if split == "test" else {})).items():
+            (folder / split / name).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(array.astype("uint8")).save(folder / split / name / f"{seed}<i>.png")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def flood_model(flood_data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("flood_model")
+    run_command("train-segmenter", "--config=flood", f"--data={flood_data}", f"--out={folder}", *QUICK)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def valley_index(valley, tiny, tmp_path_factory):
+    return build_index([valley.scenes], tmp_path_factory.mktemp("valley_index"), tiny).folder

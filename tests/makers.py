@@ -1,6 +1,7 @@
 """Small imagery and outlines with known contents, written without s2bt's own writers."""
 
 import csv
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -10,6 +11,7 @@ import pyproj
 import rasterio
 import shapely
 from affine import Affine
+from scipy import ndimage
 
 UTM = "EPSG:32629"
 X0, Y0 = 620_040, 4_395_000
@@ -150,3 +152,31 @@ def serve_item(
         "assets": assets,
         "links": [],
     } | place
+
+
+SMALL = [
+    "--init=random",
+    "--blocks=1,1",
+    "--width=8",
+    "--stages=1,2",
+    "--projector=32,32",
+    "--batch_size=32",
+    "--precision=float32",
+]
+QUICK = ["--width=4", "--crop=32", "--epochs=3", "--learning_rate=0.02", "--precision=float32"]
+
+
+def blobs(seed, size=96):
+    return ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(size, size)), 7) > 0
+
+
+def mat_image(mats):
+    """FIVE bands of plants where `mats`, and of water elsewhere."""
+    clean = np.moveaxis(np.where(mats[..., None], PLANTS, WATER), -1, 0) * 10000
+    return np.rint(clean + np.random.default_rng(0).normal(0, 15, clean.shape)).astype("uint16")
+
+
+def contents(folder):
+    """Every file's bytes, but for TensorBoard's logs."""
+    files = (path for path in Path(folder).rglob("*") if path.is_file() and path.parent.name != "logs")
+    return {path.relative_to(folder).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest() for path in files}

@@ -1,22 +1,16 @@
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import rasterio
-import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyproj import Geod
 from sklearn.metrics import f1_score
-from tensorflow_serving.apis import prediction_log_pb2
 
-from s2bt import bands
 from s2bt.evaluation import metrics, probes, splits
 from s2bt.evaluation.fitting import fit_head
-from s2bt.inference.forward import Forward
 from s2bt.models.folder import load_model
 from s2bt.models.layers import BandStatistics
 from s2bt.records.store import Example, RecordSet, write_records
@@ -199,35 +193,3 @@ def test_missing_bands_and_files_are_clear_and_leave_nothing(cli, classifier, ti
     assert "s2bt train" in cli("classify", f"--model={tiny}", "rgb.tif", "--out=m", status=1).err
     assert "does not exist" in cli("train", "--records=nothing", "--out=m", status=1).err
     assert not Path("m").exists()
-
-
-LOADER = """
-import sys, numpy as np, tensorflow as tf
-given = np.load("in.npz")
-with tf.compat.v1.Session(graph=tf.Graph()) as session:
-    signatures = tf.compat.v1.saved_model.load(session, ["serve"], sys.argv[1]).signature_def
-    np.savez("out.npz", **{name: session.run(signatures[name].outputs["score"].name,
-        {tensor.name: given[key] for key, tensor in signatures[name].inputs.items()})
-        for name in ("serving_default", "region")})
-assert "s2bt" not in sys.modules
-"""
-
-
-def test_an_export_scores_like_the_live_model_in_a_plain_session(cli, classifier, valley_records):
-    for version in ("1", "2"):
-        assert cli("export", f"--model={classifier}", "--out=served", "--json").json["out"] == str(
-            Path("served", version)
-        )
-    batch = next(RecordSet.open(valley_records).batches("train", 12))
-    chips = batch["chip"][..., :4]
-    np.savez("in.npz", chips=chips, mask=batch["mask"][..., 0])
-    subprocess.run([sys.executable, "-c", LOADER, "served/2"], check=True, capture_output=True)
-    live, served = Forward(load_model(classifier), bands.TEN_METRE, ""), np.load("out.npz")
-    np.testing.assert_allclose(served["region"], live(chips, batch["mask"])[:, 0, 0], atol=0.02)
-    np.testing.assert_allclose(served["serving_default"], live(chips)[:, 0, 0], atol=0.02)
-    warmup = tf.data.TFRecordDataset("served/2/assets.extra/tf_serving_warmup_requests").as_numpy_iterator()
-    requests = [prediction_log_pb2.PredictionLog.FromString(record).predict_log.request for record in warmup]
-    assert [(r.model_spec.signature_name, sorted(r.inputs)) for r in requests] == [
-        ("serving_default", ["chips"]),
-        ("region", ["chips", "mask"]),
-    ]

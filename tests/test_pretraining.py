@@ -28,16 +28,8 @@ from s2bt.training import loop, pretrain
 from s2bt.training.barlow import barlow_loss
 from s2bt.training.optimizers import build_optimizer
 from s2bt.training.recipes import Schedule
+from tests.makers import SMALL
 
-SMALL = [
-    "--init=random",
-    "--blocks=1,1",
-    "--width=8",
-    "--stages=1,2",
-    "--projector=32,32",
-    "--batch_size=32",
-    "--precision=float32",
-]
 random = np.random.default_rng(0)
 
 

@@ -1,11 +1,19 @@
 import itertools
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.spatial import distance
 
+from s2bt import bands
+from s2bt.inference import lite
+from s2bt.inference.embed import embed
+from s2bt.inference.forward import Forward
+from s2bt.models.folder import load_model
 from s2bt.retrieval import nearest
 from s2bt.retrieval.build import build_index
 from s2bt.retrieval.search import Index, Query
@@ -64,18 +72,51 @@ def test_a_place_finds_its_look_alikes_without_overlaps(cli, tiny):
     assert "swapped" in cli("search", "--index=i", f"--lon={lat}", f"--lat={lon}", status=1).err
 
 
-def test_scann_agrees_with_exact_search_and_sees_later_rows(tiny, monkeypatch):
+def test_trees_grow_without_a_rebuild_and_agree_with_exact_search(tiny, monkeypatch):
     pytest.importorskip("scann")
-    monkeypatch.setattr(nearest, "EXACT_UP_TO", 300)
-    monkeypatch.setattr(nearest, "SHORTLIST", 60)
-    build_index([pictures("p", 2000)], "built", tiny)
-    build_index([pictures("q", 5, seed=1)], "built")
+    for name, value in {"EXACT_UP_TO": 300, "LEAST_TREE": 200, "COMPONENTS": 48}.items():
+        monkeypatch.setattr(nearest, name, value)
+    spans, first = [], {}
+    for seed, count in enumerate((2000, 300, 200, 300, 5)):
+        store = build_index([pictures(f"p{seed}", count, seed=seed)], "built", tiny)
+        spans.append([tree[1:] for tree in store.manifest["trees"]])
+        first = first or {path: path.stat().st_ino for path in Path("built/search/tree-0").iterdir()}
+        assert {path: path.stat().st_ino for path in first} == first
+    assert spans[2:] == [[[0, 2000], [2000, 2300], [2300, 2500]], *[[[0, 2000], [2000, 2800]]] * 2]
+    assert {path.parent.name for path in Path("built/search").glob("*/*")} == {"tree-0", "tree-2000"}
     index = Index(shutil.move("built", "i"))
-    assert index.store.manifest["scann_rows"] == 2000
-    vectors, found = index._nearest.unit(index.store.vectors(np.arange(2005))), []
-    for row in (*range(20), 2004):
-        hits = index.search(Query(vectors[row], b""), k=2)
-        found += [len({hit.row for hit in hits} & set(np.argsort(-vectors @ vectors[row])[:2])) / 2]
-    assert "_tree" in vars(index._nearest)
+    vectors, found = index.nearest.unit(index.store.vectors(np.arange(2805))), []
+    for row in (*range(0, 2800, 100), 2804):
+        hits = index.search(Query(vectors[row], b""), k=3)
+        found += [len({hit.row for hit in hits} & set(np.argsort(-vectors @ vectors[row])[:3])) / 3]
+    assert index.nearest._load.cache_info().currsize == 2
     assert np.mean(found) >= 0.95
-    assert len(index.search(Query(vectors[0], b""), k=5000)) == 2005
+    assert len(index.search(Query(vectors[0], b""), k=5000)) == 2805
+
+
+def test_hits_can_be_limited_by_date_and_area(valley_index, cli):
+    store = Index(valley_index).store
+    (lon, lat), days = np.median(store.places, axis=0), np.unique(store.dates).astype(str)
+    flags = [f"--index={valley_index}", f"--lon={lon}", f"--lat={lat}", "--k=1000", "--json"]
+    hits = cli("search", *flags, f"--since={days[1]}", f"--until={days[2]}", f"--bbox={lon},{lat},180,90").json
+    assert {hit["date"] for hit in hits} == set(days[1:3])
+    assert all(hit["lon"] >= lon - 1e-6 and hit["lat"] >= lat - 1e-6 for hit in hits)
+    assert cli("search", *flags, "--bbox=170,0,-170,10").json == []
+    assert "west,south" in cli("search", *flags, "--bbox=1,2,3", status=1).err
+
+
+def test_int8_vectors_can_share_an_index_with_exact_ones(valley, monkeypatch):
+    pytest.importorskip("ai_edge_litert")
+    scene, found = sorted(valley.scenes.iterdir())[0], {}
+    for precision in ("float32", "int8"):
+        monkeypatch.setenv("S2BT_PRECISION", precision)
+        found[precision] = embed([scene])["embeddings"]
+    exact, quick = ((vectors - found["float32"].mean(axis=0)) for vectors in found.values())
+    assert 0 < np.linalg.norm(quick - exact) < 0.25 * np.linalg.norm(exact)
+    assert (distance.cdist(quick, exact).argmin(axis=1) == np.arange(len(exact))).all()
+    code = f"import sys; from s2bt.inference.embed import embed; embed([{str(scene)!r}], 'v.npz'); print(*sys.modules)"
+    assert "tensorflow" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    np.testing.assert_array_equal(np.load("v.npz")["embeddings"], found["int8"])
+    monkeypatch.setattr(lite, "LEAST_COSINE", 2)
+    monkeypatch.setenv("S2BT_CACHE", "other")
+    assert not Forward(load_model(), bands.RGB, "").int8

@@ -170,6 +170,7 @@ def run(name: str, function: Callable[[Command], int | None], argv: Sequence[str
     log = logging.getLogger("s2bt")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
+    logging.getLogger("tensorflow").setLevel(logging.ERROR)
     try:
         raise SystemExit(function(Command(name, inspect.getdoc(function) or "", argv)) or 0)
     except KeyboardInterrupt:

@@ -30,9 +30,9 @@ _BOOKKEEPING = ("kind", "format", "s2bt", "files")
 log = logging.getLogger(__name__)
 
 
-class _Writer:
-    def __init__(self, output: storage.Output, fields: storage.Manifest, forwards: Forwards, cluster: Cluster) -> None:
-        self.output, self.fields, self.forwards, self.cluster = output, fields, forwards, cluster
+class Writer:
+    def __init__(self, output: storage.Output, fields: storage.Manifest, cluster: Cluster = Cluster()) -> None:
+        self.output, self.fields, self.cluster = output, fields, cluster
 
     @property
     def store(self) -> Store:
@@ -70,7 +70,7 @@ class _Writer:
             ]
             self.output.commit(self.fields, keep=("segments/", "weights", SPACE, *kept))
 
-    def add_images(self, paths: Sequence[Path], hints: Hints) -> None:
+    def add_images(self, paths: Sequence[Path], forwards: Forwards, hints: Hints) -> None:
         """An image is known by its place on disk, and is embedded again when its bytes change."""
         store = self.store
         known: dict[str, tuple[str, int]] = {}
@@ -83,7 +83,7 @@ class _Writer:
         files = {str(path.resolve()): (path, hashlib.sha256(path.read_bytes()).hexdigest()[:16]) for path in paths}
         new = [key for key, (_, stamp) in files.items() if known.get(key, ("",))[0] != stamp]
         parts = [new[start : start + SEGMENT_IMAGES] for start in range(0, len(new), SEGMENT_IMAGES)]
-        work = functools.partial(segment.of_images, self.forwards, store.bands, hints)
+        work = functools.partial(segment.of_images, forwards, store.bands, hints)
         places = ([str(files[key][0].absolute()) for key in keys] for keys in parts)
         for keys, found in zip(parts, self.cluster.map(work, places), strict=True):
             stale = [[known[key][1], known[key][1] + 1] for key in keys if key in known]
@@ -96,7 +96,7 @@ class _Writer:
         spans = ((about, store.starts[n : n + 2].tolist()) for n, about in enumerate(store.segments))
         return {about[key]: span for about, span in spans if key in about and span[0] not in removed}
 
-    def add_scenes(self, scenes: Sequence[Scene], stride: int) -> None:
+    def add_scenes(self, scenes: Sequence[Scene], forwards: Forwards, stride: int) -> None:
         """A scene is known by its pixels, so a moved one is not added twice, and a changed one replaces its date."""
         known, new = set(self._current("stamp")), []
         for scene in scenes:
@@ -105,11 +105,17 @@ class _Writer:
             if about["stamp"] not in known:
                 known.add(about["stamp"])
                 new.append((scene, about))
-        work = functools.partial(segment.of_scene, self.forwards, self.store.bands)
+        work = functools.partial(segment.of_scene, forwards, self.store.bands)
         results = self.cluster.map(work, ((scene, about["stride"]) for scene, about in new))
         for (_, about), found in zip(progress.bar(new, "Scenes", unit="scene"), results, strict=True):
             stale = self._current("source").get(about["source"])
             self.add(found, about, [stale] if stale else [])
+
+
+def empty_index(model: Model, bands: Bands, output: storage.Output) -> storage.Manifest:
+    """Stages the encoder, and returns the manifest's fields."""
+    fields = {"bands": bands, "identity": model.identity, "segments": [], "removed": [], "search_rows": 0, "trees": []}
+    return stage_model(model, output) | fields
 
 
 def _about(scene: Scene, stride: int) -> dict[str, Any]:
@@ -159,12 +165,11 @@ def build_index(
             fields = {key: value for key, value in output.previous.items() if key not in _BOOKKEEPING}
         else:
             model = load_model(encoder).without_head()
-            fields = stage_model(model, output) | {"bands": _shared_bands(model, images, scenes, hints)}
-            fields |= {"identity": model.identity, "segments": [], "removed": [], "search_rows": 0, "trees": []}
-        writer = _Writer(output, fields, Forwards(model), cluster)
+            fields = empty_index(model, _shared_bands(model, images, scenes, hints), output)
+        writer, forwards = Writer(output, fields, cluster), Forwards(model)
         try:
-            writer.add_images(images, hints)
-            writer.add_scenes(scenes, stride)
+            writer.add_images(images, forwards, hints)
+            writer.add_scenes(scenes, forwards, stride)
         except S2btError:
             if output.previous:
                 writer.refresh()  # What was added before the bad input can be searched.

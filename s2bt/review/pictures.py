@@ -16,7 +16,7 @@ from scipy import special
 
 from s2bt.bands import NIR
 from s2bt.grid import CELL, CHIP, Grid
-from s2bt.imagery.pictures import brightness, render
+from s2bt.imagery.pictures import NO_DATA, brightness, render
 from s2bt.review.pool import Pool, Sheet, Spot
 
 TILE = 256
@@ -69,6 +69,7 @@ class Painter:
         side, origin = CHIP // step, np.array(window.origin_in(sheet.grid))
         corners = (sheet.corners - origin + CHIP + step // 2) // step
         canvas = np.zeros((window.height // step + 2 * side, window.width // step + 2 * side, 4), np.uint8)
+        canvas[..., :3] = NO_DATA  # What an edge is blended with.
         near = ((corners > 0) & (corners < np.subtract(canvas.shape[:2], side))).all(axis=1)
         if near.any():
             steps, flat = np.arange(side), canvas.view(np.uint32)[..., 0]

@@ -75,6 +75,11 @@ def _key(path: Path, folders: Sequence[str]) -> tuple[str, ...] | None:
     return (*parts, _bare(stem)) if folders and re.search(rf"(^|[_ -])({role})$|^({role})[_ -]", stem) else None
 
 
+def _unfiled(path: Path) -> tuple[str, ...]:
+    """The key that a mask has if it lies beside this image."""
+    return *(part.casefold() for part in path.parent.parts), _bare(path.stem.casefold())
+
+
 def _bare(stem: str) -> str:
     return re.sub(rf"(^|[_ -]){_ROLE}$|^{_ROLE}[_ -]?", "", stem)
 
@@ -97,10 +102,10 @@ def _pairs(data: Path, layout: Layout) -> list[tuple[Path, Path | None, Path | N
     if not filed and len(folders := {path.parent.name for path in images} - {"", *_SPLITS}) > 1 and masks:
         raise S2btError(f"Several folders in {data} may hold the images: {listing(sorted(folders))}. Give --images.")
     keys = [
-        _key(p, layout.images if filed else [p.parent.name] * (p.parent.name not in ("", *_SPLITS)))
-        or (*(part.casefold() for part in p.parent.parts), _bare(p.stem.casefold()))
+        _key(p, layout.images if filed else [p.parent.name] * (p.parent.name not in ("", *_SPLITS))) or _unfiled(p)
         for p in images
     ]
+    masks |= {key: masks.pop(_unfiled(p)) for p, key in zip(images, keys, strict=True) if _unfiled(p) in masks}
     shared = {key[:-1]: path for key, path in masks.items() if key not in keys}
     alone = collections.Counter(key[:-1] for key in masks)
     vectors = [path for path in files if path.suffix.lower() in VECTORS]

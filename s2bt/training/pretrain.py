@@ -82,14 +82,13 @@ def _pretrain(
         examples = sum(s.counts.get("train", 0) * n for s, n in zip(sets, repeats(sets, recipe.min_share), strict=True))
         size = loop.batch_size(schedule, examples)
 
-        def two_views(batch: Batch, seed: tf.Tensor) -> tuple[Any, ...]:
-            pair = [augment(batch["chip"], None, part, views, used)[0] for part in tf.unstack(tf.random.split(seed))]
-            return (*pair, teacher(batch["key"])) if teacher else tuple(pair)
+        def prepare(batch: Batch, seed: tf.Tensor) -> tuple[Any, ...]:
+            return *two_views(batch, seed, views, used), *([teacher(batch["key"])] if teacher else [])
 
         task = loop.Task(
             variables=[*encoder.weights, *projector.weights, *(pupil.weights if pupil else [])],
             loss=twin_loss(encoder, projector, recipe.off_diagonal, pupil, recipe.teacher_weight),
-            dataset=lambda seed: epoch_dataset(sets, used, size, seed, two_views, recipe.min_share),
+            dataset=lambda seed: epoch_dataset(sets, used, size, seed, prepare, recipe.min_share),
             steps_per_epoch=examples // size,
             identity=[made_from, [each.manifest["files"] for each in sets]],
             probe=_probe(encoder, sets[0], used, recipe.probe_every, schedule.epochs),
@@ -108,6 +107,10 @@ def _pretrain(
     if "stopped" in outcome:
         raise S2btError(f"{outcome['stopped']}, and {out} holds it. Lower --learning_rate.")
     return load_model(out)
+
+
+def two_views(batch: Batch, seed: tf.Tensor, views: Augmentation, bands: Bands) -> tuple[Any, ...]:
+    return tuple(augment(batch["chip"], None, part, views, bands)[0] for part in tf.unstack(tf.random.split(seed)))
 
 
 def twin_loss(

@@ -75,4 +75,4 @@ def from_chief(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
 def text_from_chief(text: str) -> str:
     content = np.frombuffer(text.encode(), np.uint8)
     (length,) = from_chief([np.array(len(content))])
-    return from_chief([np.resize(content, length)])[0].tobytes().decode()
+    return from_chief([np.resize(content, int(length))])[0].tobytes().decode()

@@ -7,7 +7,7 @@ const REGION_ANSWERS = [["yes", "Accept", "a"], ["no", "Reject", "x"], ["skip", 
 const MASK_ANSWERS = [["good", "Good", "g"], ["bad", "Bad", "b"], ["replace", "Use prediction", "p"]];
 const QUEUES = ["unsure", "mats", "masks"];
 const HINTS = {
-  like: ["Judge what is inside each outline. Your answers steer the next hits. L finds more like the chosen one.", "Click a mat on the map, or hold Shift and drag a rectangle, to see what looks like it."],
+  like: ["Judge what is in each outline. Answers steer the next hits. L: more like this one.", "Click a mat on the map, or hold Shift and drag a rectangle, to see what looks like it."],
   unsure: ["These would teach the model most. Skip any that you cannot tell.", "Every region has an answer, or is with someone else."],
   mats: ["Mats from detect, largest first. Reject the false ones, and the classifier learns to.", "No mats are left, apart from any that someone else has."],
   masks: ["Is the mask good or bad, or is the prediction better?", "No masks are left, apart from any that someone else has. Run train-segmenter again to use the answers."],
@@ -17,7 +17,7 @@ const HINTS = {
 // Each page is its own reviewer, even a duplicated tab.
 const client = crypto.getRandomValues(new Uint32Array(3)).join("-");
 const state = { tab: "like", cards: [], chosen: 0, example: null, progress: {}, labels: new Map() };
-let atlas = null, line = Promise.resolve(), fading = 0;
+let atlas = null, line = Promise.resolve(), fading = 0, failures = 0;
 
 const pressed = (id) => $(id).getAttribute("aria-pressed") === "true";
 const layer = () => (pressed("false") ? "false" : "true");
@@ -41,11 +41,16 @@ async function ask(action, fields = {}) {
 }
 
 // Actions run one after another, so that quick keys land on the cards that they were meant for.
+// When one fails, those waiting behind it are dropped, since their cards never came.
 function act(action) {
+  const before = failures;
   line = line.then(async () => {
     document.body.dataset.busy = true;
-    await action();
-  }).catch((error) => say(error.message, true)).then(() => {
+    if (failures === before) await action();
+  }).catch((error) => {
+    failures += 1;
+    say(error.message, true);
+  }).then(() => {
     refresh();
     $("cards").ariaBusy = document.body.dataset.busy = false;
   });
@@ -199,10 +204,11 @@ act(async () => {
   for (const tab of document.querySelectorAll("[data-tab]")) Object.assign(tab, { hidden: !tabs[tab.dataset.tab], onclick: () => act(() => open(tab.dataset.tab)) });
   for (const node of document.querySelectorAll(".for-regions")) node.hidden = !regions;
   for (const [id, action] of Object.entries(BUTTONS)) $(id).onclick = () => act(action);
+  // Leaves and green water are alike in true colour.
+  Object.assign($("false"), { disabled: !regions?.infrared, ariaPressed: Boolean(regions?.infrared && regions.dates.length) });
   if (regions?.dates.length) {
     $("date").append(...regions.dates.map(([date]) => make("option", { value: date, selected: true }, date || "undated")));
     $("date").onchange = () => act(() => $("date").blur());
-    $("false").disabled = !regions.infrared;
     atlas = new Atlas(regions.dates, (at) => act(() => query("pick", { at, date: $("date").value })));
     for (const card of (await ask("queue", { name: "labels" })).cards) state.labels.set(card.item, card);
   }

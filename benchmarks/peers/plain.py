@@ -1,4 +1,4 @@
-"""The analyst's script: NDVI and MNDWI over a whole tile. `python benchmarks/plain.py FOLDER OUT.tif`."""
+"""The analyst's script: NDVI and MNDWI over a whole tile. `python benchmarks/peers/plain.py FOLDER OUT.tif`."""
 
 import sys
 from pathlib import Path

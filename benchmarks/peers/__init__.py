@@ -1,0 +1,1 @@
+"""What users run today. These scripts import nothing of s2bt, and run in an environment of their own."""
