@@ -54,11 +54,25 @@ def in_order(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         wait(pending)  # The caller may be about to close what they read.
 
 
-def each(work: Callable[[T], R], items: Sequence[T], label: str, unit: str) -> list[R]:
-    """Does independent jobs on a few threads, so that one's reading overlaps another's computing."""
+def _one_blas_thread() -> Any:
     from threadpoolctl import threadpool_limits
 
-    with ThreadPoolExecutor(min(4, 1 + machine.cores())) as pool, threadpool_limits(1, "blas"):
+    return threadpool_limits(1, "blas")
+
+
+def every(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Parts of one large array, on every core. `each` already has the cores busy."""
+    if len(items) < 3 or threading.current_thread().name.startswith("each"):
+        return list(map(work, items))
+    with _one_blas_thread():
+        return list(in_order(work, items))
+
+
+def each(work: Callable[[T], R], items: Sequence[T], label: str, unit: str) -> list[R]:
+    """Does independent jobs on a few threads, so that one's reading overlaps another's computing."""
+    if len(items) == 1:
+        return [work(items[0])]
+    with ThreadPoolExecutor(min(4, 1 + machine.cores()), "each") as pool, _one_blas_thread():
         return list(bar(pool.map(work, items), label, len(items), unit))
 
 

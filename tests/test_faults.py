@@ -1,7 +1,9 @@
 """Every writing command, killed, out of disk space and beside another run; and the limits, under a memory cap."""
 
+import json
 import os
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -11,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import rasterio
+import safetensors.numpy
 from PIL import Image
 
 from s2bt import storage
@@ -84,9 +87,28 @@ def command(request, valley, valley_records, tiny, classifier, segment_data, seg
     return [request.param, *flags, "--out=out/v.npz" if request.param == "embed" else "--out=out"]
 
 
+class Close:
+    """Numbers that equal others within rounding: sums on several threads vary in their last digits."""
+
+    def __init__(self, values):
+        self.values = values
+
+    def __eq__(self, other):
+        return np.allclose(self.values, other.values, rtol=1e-3, atol=1e-4)
+
+
 def result():
-    """A SavedModel's graph has other node numbers in each process."""
-    return {name: digest for name, digest in contents("out").items() if not name.endswith(".pb")}
+    """Without a SavedModel's own files, which TensorFlow orders differently in each process."""
+    found = {name: digest for name, digest in contents("out").items() if not re.search(r"\.pb$|variables", name)}
+    if WEIGHTS in found and "manifest.json" in found:
+        manifest = json.loads(Path("out/manifest.json").read_text())
+        losses = [epoch["loss"] for epoch in manifest["made_from"].pop("history", [])]
+        weights = sorted(safetensors.numpy.load_file(f"out/{WEIGHTS}").items())
+        found |= {
+            "manifest.json": (manifest, Close(losses)),
+            WEIGHTS: Close(np.hstack([w.ravel() for _, w in weights])),
+        }
+    return found
 
 
 def restart():
@@ -101,7 +123,8 @@ def whole_or_refused(expected):
         manifest = storage.read_manifest("out", storage.kind_of("out"))
     except S2btError:
         return True
-    return all(result()[name] == expected[name] for name in manifest["files"])
+    found = result()
+    return all(found[name] == expected[name] for name in manifest["files"])
 
 
 @pytest.mark.parametrize("command", COMMANDS, indirect=True)

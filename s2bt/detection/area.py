@@ -47,8 +47,8 @@ class Area:
             (np.s_[number * STRIP : (number + 1) * STRIP], hectares) for number, hectares in enumerate(self._hectares)
         )
 
-    def pixel_hectares(self, row: int, column: int) -> float:
-        return float(self._hectares[row // STRIP, column])
+    def pixel_hectares(self, rows: Any, columns: Any) -> Any:
+        return self._hectares[rows // STRIP, columns]
 
 
 def window_of(array: np.ndarray, row: int, column: int, height: int, width: int) -> np.ndarray:

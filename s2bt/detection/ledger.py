@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
+from s2bt import progress
 from s2bt.detection import cover
 from s2bt.detection.area import ENCLOSED, UNCERTAIN, WATER, Area
 from s2bt.detection.view import BARE, DIM, FRINGE, FULL, OPEN, REJECTED, SCUM, SEEN, View
@@ -94,10 +95,9 @@ class Ledger:
     def read(self, view: View) -> Reading:
         """The next date's row and cover. It takes over the view's arrays."""
         day, state = view.about["date"], self.state
-        for rows, _ in self.area.strips():
-            self._remember(view.marks[rows], rows)
-        for rows, _ in self.area.strips():
-            self._mark_shoals(view, rows)
+        strips = list(self.area.strips())
+        progress.every(lambda strip: self._remember(view.marks[strip[0]], strip[0]), strips)
+        progress.every(lambda strip: self._mark_shoals(view, strip[0]), strips)
         days = (
             (dt.date.fromisoformat(day) - dt.date.fromisoformat(state["first"])).days if state["first"] and day else 0
         )
@@ -105,9 +105,13 @@ class Ledger:
             self._find_islands()
         sums: dict[str, float] = collections.defaultdict(float)
         uncertain = np.zeros_like(view.cover)
-        for rows, hectares in self.area.strips():
-            for name, values in self._sort_strip(view, uncertain, rows).items():
-                sums[name] += float(values.sum(axis=0, dtype=np.uint32) @ hectares) / FULL
+
+        def add_up(strip: tuple[Any, np.ndarray]) -> dict[str, float]:
+            parts = self._sort_strip(view, uncertain, strip[0]).items()
+            return {name: float(values.sum(axis=0, dtype=np.uint32) @ strip[1]) / FULL for name, values in parts}
+
+        for name, hectares in (part for found in progress.every(add_up, strips) for part in found.items()):
+            sums[name] += hectares
         row = self._row(view.about, sums)
         if row["status"] == NOT_OBSERVED:
             view.cover[:], uncertain[:] = UNSEEN, 0
@@ -156,7 +160,7 @@ class Ledger:
         }
         if status == NOT_OBSERVED:
             return row
-        pixel, mat = self.area.pixel_hectares(0, 0), sums["mat"]
+        pixel, mat = float(self.area.pixel_hectares(0, 0)), sums["mat"]
         error = cover.bundled().spread * cover.doubt(mat / pixel, sums["mixed"] / pixel) * pixel
         hidden = sums["hidden"] if self.last is not None else mat * (1 - share) / share
         areas = {

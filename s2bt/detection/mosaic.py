@@ -1,5 +1,6 @@
 """One day's scenes as one image of an area, so that a pixel in two tiles or products counts once."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -35,6 +36,7 @@ class Mosaic:
         self.swir = swir and all(SWIR1 in scene.bands for scene in scenes)
         self.grid = grid
         self._skies: dict[Scene, Sky] = {}
+        self._lock = threading.Lock()
 
     def read(self, window: Grid) -> Patch:
         """Each pixel comes from the first scene that sees it."""
@@ -45,8 +47,9 @@ class Mosaic:
                 continue
             try:
                 band_names.require(scene.bands, cover.BANDS, scene, "Detection")
-                if scene not in self._skies:
-                    self._skies[scene] = Sky(scene, self.grid)
+                with self._lock:
+                    if scene not in self._skies:
+                        self._skies[scene] = Sky(scene, self.grid)
                 pixels = scene.read(window, bands)
             except S2btError as error:
                 raise SceneFailed(scene, error) from None

@@ -7,6 +7,7 @@ holds each date's view (`<date>.npz`) and mats (`<date>.jsonl`), the last clear 
 import itertools
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -129,16 +130,14 @@ class Survey:
                     "SCENES": " ".join(view.about["scenes"]),
                     "MODEL": view.about["model"],
                 }
-                write_cog(
-                    self.output.path(self.cover_file(area.name, day)),
-                    reading.cover[None],
-                    area.grid,
-                    ["cover"],
-                    tags,
-                    _SHARES,
+                path, lines = (
+                    self.output.path(name)
+                    for name in (self.cover_file(area.name, day), self.history(area.name, f"{day}.jsonl"))
                 )
-                with self.output.path(self.history(area.name, f"{day}.jsonl")).open("w", encoding="utf-8") as file:
+                with ThreadPoolExecutor(1) as beside, lines.open("w", encoding="utf-8") as file:
+                    written = beside.submit(write_cog, path, reading.cover[None], area.grid, ["cover"], tags, _SHARES)
                     file.writelines(f"{text}\n" for text in mat_features(area, view, reading))
+                    written.result()
             del view, reading
         if self.resume:
             ledger.save(self.output.path(saved))

@@ -110,12 +110,16 @@ def look(area: Area, day: str, scenes: Sequence[Scene], block: int) -> tuple[Vie
     view = View(np.zeros(grid.shape, np.uint8), np.zeros(grid.shape, np.uint8), about)
     step = -(-max(grid.shape) // PICTURE_SIDE)
     picture = np.full((*view.cover[::step, ::step].shape, 3), NO_DATA, np.uint8)
-    blocks = _blocks(area, block) if scenes else []
-    for place, around, patch in progress.ahead((p, a, mosaic.read(grid.window(*a))) for p, a in blocks):
+
+    def work(job: tuple[Any, tuple[int, int, int, int]]) -> None:
+        place, around = job
+        patch = mosaic.read(grid.window(*around))
         core = tuple(slice(side.start - start, side.stop - start) for side, start in zip(place, around, strict=False))
         found, marks = _measure(patch, window_of(area.zones, *around) > 0, grid.pixel_m)
         view.cover[place], view.marks[place] = found[core], marks[core]
         rows, columns = (-(-side.start // step) for side in place)
         shown = patch.values[:, *core][:, -place[0].start % step :: step, -place[1].start % step :: step]
         picture[rows : rows + shown.shape[1], columns : columns + shown.shape[2]] = vivid(*shown)
+
+    progress.every(work, _blocks(area, block) if scenes else [])
     return view, picture

@@ -55,20 +55,20 @@ def _zones(marks: np.ndarray, pixel_m: float, several: bool) -> np.ndarray:
     return zones
 
 
-def _marks_of(grid: Grid, block: int, scenes: Sequence[Scene]) -> tuple[np.ndarray, dict[str, str]]:
+def _marks_of(grid: Grid, block: int, close: bool, scenes: Sequence[Scene]) -> tuple[np.ndarray, dict[str, str]]:
     """What one day's scenes show, and the error of one that failed."""
     here = [scene for scene in scenes if scene.grid.touches(grid.outline())]
     marks, mosaic, errors = np.zeros(grid.shape, np.uint8), Mosaic(here, grid, swir=False), {}
+
+    def work(job: tuple[int, int, Grid]) -> None:
+        row, column, patch = *job[:2], mosaic.read(job[2])
+        marks[row : row + block, column : column + block] = patch.seen * np.uint8(_SEEN) | _wet(patch) * np.uint8(_WET)
+
     try:
-        for row, column, patch in progress.ahead(
-            (r, c, mosaic.read(window)) for r, c, window in grid.blocks(block) if here
-        ):
-            marks[row : row + block, column : column + block] = patch.seen * np.uint8(_SEEN) | _wet(patch) * np.uint8(
-                _WET
-            )
+        progress.every(work, list(grid.blocks(block)) if here else [])
     except SceneFailed as error:
         errors[error.scene.name] = str(error)
-    for scene in here:
+    for scene in here if close else ():
         scene.close()
     return marks, errors
 
@@ -78,19 +78,24 @@ def _water_of(
 ) -> Area:
     marks, clear_days = np.zeros(grid.shape, np.uint8), 0
     for found, errors in cluster.map(
-        functools.partial(_marks_of, grid, block), progress.bar(days, f"Finding the water of {name}", unit="date")
+        functools.partial(_marks_of, grid, block, len(days) > 1),
+        progress.bar(days, f"Finding the water of {name}", unit="date"),
     ):
         marks |= found
         clear_days += bool(np.count_nonzero(found) > 0.5 * np.count_nonzero(marks))
         for scene, error in errors.items():
             fail(scene, error)
     zones, margin = np.zeros_like(marks), round((LARGEST_M + SMALLEST_M) / grid.pixel_m) + 2
-    for row, column, window in grid.blocks(2 * block):
+
+    def work(job: tuple[int, int, Grid]) -> None:
+        row, column, window = job
         core = np.s_[row : row + window.height, column : column + window.width]
         around = window_of(marks, row - margin, column - margin, window.height + 2 * margin, window.width + 2 * margin)
         zones[core] = _zones(around, grid.pixel_m, clear_days > 1)[margin:-margin, margin:-margin] * (marks[core] > 0)
         if taken:
             zones[core] *= ~window.mask(taken)
+
+    progress.every(work, list(grid.blocks(2 * block)))
     return Area(name, grid, zones, outlined=False)
 
 

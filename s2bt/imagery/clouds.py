@@ -11,7 +11,7 @@ from s2bt.grid import Grid
 from s2bt.imagery.scene import Pixels, Scene
 
 # Nodata, defective, cloud shadow, cloud, cirrus and snow. Never the land classes: SCL calls a mat vegetation.
-_HIDDEN = np.isin(np.arange(256), (0, 1, 3, 8, 9, 10, 11))
+_HIDDEN = sum(1 << kind for kind in (0, 1, 3, 8, 9, 10, 11))
 CELL_M = 40  # Clouds are found on cells of about this size.
 REACH_M = 3000  # The longest shadow looked for.
 
@@ -27,7 +27,7 @@ def observed_here(pixels: Pixels, scene: Scene) -> np.ndarray:
     if not scene.hints.clouds:
         return pixels.valid
     if pixels.scl is not None:
-        return pixels.valid & ~_HIDDEN[pixels.scl]
+        return pixels.valid & (np.uint16(_HIDDEN) >> pixels.scl & 1 == 0)
     return pixels.valid & ~_cloudy(pixels) if set(TEN_METRE) <= set(pixels.bands) else pixels.valid
 
 

@@ -1,17 +1,20 @@
 """One raster file: its header, and its stored values on any grid."""
 
 import contextlib
+import ctypes
 import logging
 import math
+import platform
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 import rasterio
 from numpy.lib.stride_tricks import sliding_window_view
 from rasterio.enums import Resampling
+from rasterio.env import get_gdal_config, set_gdal_config
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.warp import reproject
 from rasterio.windows import Window
@@ -29,6 +32,19 @@ _DRIVERS = ["GTiff", "JP2OpenJPEG", "PNG", "JPEG"]  # None of these can point at
 
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
 logging.getLogger("rasterio").setLevel(logging.CRITICAL)  # GDAL's warnings quote signed URLs.
+
+
+@contextlib.contextmanager
+def block_cache(megabytes: int) -> Iterator[None]:
+    """At least this much of GDAL's cache of decoded blocks, for a while."""
+    before = get_gdal_config("GDAL_CACHEMAX")
+    set_gdal_config("GDAL_CACHEMAX", max(before, megabytes << 20))
+    try:
+        yield
+    finally:
+        set_gdal_config("GDAL_CACHEMAX", before)
+        if platform.libc_ver()[0] == "glibc":  # It keeps what threads have freed, until it is asked for it.
+            ctypes.CDLL(None).malloc_trim(0)
 
 
 class Raster:

@@ -75,10 +75,16 @@ def write_cog(
         path.write_bytes(final.getbuffer())
 
 
+def features_of(geometries: Any, properties: Iterable[dict[str, Any]]) -> Iterator[str]:
+    """Lon/lat geometries as GeoJSON texts, to a centimetre."""
+    rounded = shapely.transform(np.asarray(geometries, object), lambda points: points.round(7))
+    encode = json.JSONEncoder(allow_nan=False).encode
+    for shape, fields in zip(shapely.to_geojson(shapely.orient_polygons(rounded)), properties, strict=True):
+        yield f'{{"type":"Feature","properties":{encode(fields)},"geometry":{shape}}}'
+
+
 def feature(geometry: Any, properties: dict[str, Any]) -> str:
-    """A lon/lat geometry as GeoJSON text, to a centimetre."""
-    shape = shapely.to_geojson(shapely.orient_polygons(shapely.transform(geometry, lambda points: points.round(7))))
-    return f'{{"type":"Feature","properties":{json.dumps(properties, allow_nan=False)},"geometry":{shape}}}'
+    return next(features_of([geometry], [properties]))
 
 
 def write_geojson(path: Path, features: Iterable[str]) -> None:

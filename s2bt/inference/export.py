@@ -82,7 +82,7 @@ def _write_warmup(path: Path, endpoints: Endpoints) -> None:
             for spec in inputs:
                 sample = np.full([1, *(side or CHIP for side in spec.shape[1:])], 0.1).astype(spec.dtype.as_numpy_dtype)
                 entry.predict_log.request.inputs[spec.name].CopyFrom(tf.make_tensor_proto(sample))
-            writer.write(entry.SerializeToString())
+            writer.write(entry.SerializeToString(deterministic=True))
 
 
 def _write_version(folder: Path, model: Model | Segmenter, bands: Bands) -> None:

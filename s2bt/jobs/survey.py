@@ -24,6 +24,7 @@ from s2bt.grid import Grid
 from s2bt.imagery.catalog import Catalog
 from s2bt.imagery.discover import find_sources
 from s2bt.imagery.radiometry import Overcast
+from s2bt.imagery.raster import block_cache
 from s2bt.imagery.scene import Scene
 from s2bt.imagery.source import Hints, Source
 from s2bt.labels.hints import TableHints
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from s2bt.inference.classify import Scorer
 
 SAVE_EVERY_S = 30
+TILE_MB = 840  # Of the bands that detection reads, decoded.
 # Files that cover, clouds and the offset check read. The others are not even opened.
 _USED = (*band_names.TEN_METRE, band_names.CIRRUS, band_names.SWIR1, band_names.SWIR2, band_names.SCL)
 log = logging.getLogger(__name__)
@@ -207,11 +209,16 @@ def _sight_water(area: Area, block: int, scorer: "Scorer | None", job: tuple[str
 
 
 def _observe_all_water(survey: Survey, cluster: Cluster, days: dict[str, _Day]) -> None:
-    for area in find_water([day.scenes for day in days.values()], survey.block, survey.fail, cluster):
-        survey.add(area.name)
-        results = cluster.map(functools.partial(_sight_water, area, survey.block, survey.scorer), days.items())
-        for (date, day), sighting in zip(progress.bar(days.items(), area.name, unit="date"), results, strict=True):
-            survey.record(area.name, date, sighting, [source.name for source in day.failed])
+    areas = find_water([day.scenes for day in days.values()], survey.block, survey.fail, cluster)
+    while True:
+        # A lone date is read twice in a row, so its decoded blocks are kept in between.
+        with block_cache(TILE_MB * (len(days) == 1)):
+            if (area := next(areas, None)) is None:
+                break
+            survey.add(area.name)
+            results = cluster.map(functools.partial(_sight_water, area, survey.block, survey.scorer), days.items())
+            for (date, day), sighting in zip(progress.bar(days.items(), area.name, unit="date"), results, strict=True):
+                survey.record(area.name, date, sighting, [source.name for source in day.failed])
         survey.settle(area)
     if not survey.sites:
         raise S2btError("Every scene is overcast, so no water can be found. Give --sites, or a clearer date.")

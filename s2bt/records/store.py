@@ -49,7 +49,7 @@ class Example:
             example.features.feature[key].bytes_list.value.append(text)
         for key in _NUMBERS:
             example.features.feature[key].float_list.value.append(getattr(self, key))
-        return example.SerializeToString()
+        return example.SerializeToString(deterministic=True)
 
 
 @dataclass(frozen=True)

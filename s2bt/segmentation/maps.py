@@ -13,7 +13,7 @@ from rasterio import features
 
 from s2bt.grid import Grid
 from s2bt.imagery.raster import Raster
-from s2bt.imagery.write import class_raster, feature
+from s2bt.imagery.write import class_raster, features_of
 from s2bt.models.spec import SegmenterSpec
 from s2bt.segmentation.images import Image
 from s2bt.segmentation.legend import UNLABELLED
@@ -68,8 +68,10 @@ def polygons(found: ClassMap, spec: SegmenterSpec) -> Iterator[str]:
             )
             columns, rows = shapely.get_coordinates(shapely.centroid(outlines)).T
             hectares = shapely.area(outlines) * found.grid.pixel_areas(rows, columns) / 1e4
-            for outline, area, (_, number) in zip(found.grid.to_lonlat(outlines), hectares, batch, strict=True):
-                yield feature(outline, {"class": names[number], "number": int(number), "ha": round(area, 4)})
+            named = zip((int(number) for _, number in batch), hectares.round(4).tolist(), strict=True)
+            yield from features_of(
+                found.grid.to_lonlat(outlines), ({"class": names[n], "number": n, "ha": ha} for n, ha in named)
+            )
 
 
 def same_place(first: Grid, second: Grid) -> bool:
