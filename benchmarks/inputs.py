@@ -40,6 +40,8 @@ def zips(data: Path, work: Path) -> None:
         tiles.write_band(
             coarse := work / "60m.jp2", dataset.read(1)[::3, ::3], "JP2OpenJPEG", reversible="YES", quality=100
         )
+    for metres in (10, 20, 60):  # Detector footprints, by which EOReader finds nodata.
+        tiles.write_band(work / f"footprint{metres}.jp2", np.ones((109_800 // metres,) * 2, np.uint8), "JP2OpenJPEG")
     with (data / LABELS).open(encoding="utf-8") as file:
         names = {row["NOMBRE_FICHERO"].removesuffix(".zip") for row in csv.DictReader(file)}
     (work / "zips").mkdir(exist_ok=True)
@@ -62,6 +64,7 @@ def zips(data: Path, work: Path) -> None:
             for band, metres in _METRES.items():
                 source = own.get(band) or (coarse if metres == 60 else own[bands.SWIR1])
                 archive.write(source, f"{granule}/IMG_DATA/R{metres}m/T29SPD_{sensed}_{band}_{metres}m.jp2")
+                archive.write(work / f"footprint{metres}.jp2", f"{granule}/QI_DATA/MSK_DETFOO_{band}.jp2")
 
 
 def eurosat(data: Path, work: Path) -> None:

@@ -15,6 +15,7 @@ from s2bt import bands
 from s2bt.inference.forward import Forward
 from s2bt.models.folder import Model, load_model
 from s2bt.models.spec import EncoderSpec
+from s2bt.models.weights import weights_of
 from s2bt.retrieval.search import Index, Query
 
 PAPER = EncoderSpec(bands.ALL, (0.15,) * 13, (0.08,) * 13)
@@ -33,11 +34,10 @@ def _chips(count: int) -> np.ndarray:
 
 
 def forward(work: Path, which: str) -> float:
-    """Chips a second. The paper's network has ImageNet's weights, with its first kernel spread over 13 bands."""
-    model = load_model()
-    if which == "paper":
-        weights = load_model("imagenet").weights
-        model = Model(PAPER, weights | {"conv1/kernel": weights["conv1/kernel"][:, :, np.arange(13) % 3] * 3 / 13})
+    """Chips a second. The paper's network has random weights."""
+    from s2bt.models.networks import build_encoder
+
+    model = Model(PAPER, weights_of(build_encoder(PAPER, bands.ALL))) if which == "paper" else load_model()
     run, chips = Forward(model, bands.ALL, ""), _chips(1024)
     return len(chips) / _seconds(lambda: run(chips), 4)
 

@@ -1,7 +1,10 @@
 """What this machine computes fastest in. S2BT_PRECISION overrides it. Asking needs no TensorFlow."""
 
+import ctypes
 import functools
+import gc
 import os
+import platform
 from pathlib import Path
 
 from s2bt.errors import S2btError
@@ -11,6 +14,13 @@ PRECISIONS = ("auto", "int8", "bfloat16", "float32")
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def return_memory() -> None:
+    """glibc keeps what threads have freed, until it is asked for it."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def wanted() -> str:

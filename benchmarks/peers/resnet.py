@@ -8,11 +8,33 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import timm
 import torch
 from torch import nn
 
 BATCH, WIDTH = 256, 8192
+
+
+def _unit(inputs: int, outputs: int, size: int, stride: int = 1) -> list[Any]:
+    return [nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(True)]
+
+
+class _Bottleneck(nn.Module):
+    def __init__(self, inputs: int, width: int, stride: int) -> None:
+        super().__init__()
+        self.path = nn.Sequential(*_unit(inputs, width, 1), *_unit(width, width, 3, stride), *_unit(width, 4 * width, 1)[:2])
+        self.shortcut = nn.Sequential(*_unit(inputs, 4 * width, 1, stride)[:2] * (inputs != 4 * width))
+
+    def forward(self, x: Any) -> Any:
+        return self.path(x).add_(self.shortcut(x)).relu_()
+
+
+def _resnet50() -> Any:
+    layers, inputs = [*_unit(13, 64, 7, 2), nn.MaxPool2d(3, 2, 1)], 64
+    for stage, blocks in enumerate((3, 4, 6, 3)):
+        for block in range(blocks):
+            layers.append(_Bottleneck(inputs, 64 << stage, 2 if stage and not block else 1))
+            inputs = 256 << stage
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
 
 def _barlow_step(network: Any, chips: Any, mixed: Any) -> Callable[[], None]:
@@ -41,7 +63,7 @@ def _barlow_step(network: Any, chips: Any, mixed: Any) -> Callable[[], None]:
 
 def main(work: str, precision: str) -> None:
     layout = torch.channels_last if precision == "bf16" else torch.contiguous_format
-    network = timm.create_model("resnet50", in_chans=13, num_classes=0).to(memory_format=layout)
+    network = _resnet50().to(memory_format=layout)
     chips = torch.randn(BATCH, 13, 64, 64).contiguous(memory_format=layout)
     mixed = torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16")
 

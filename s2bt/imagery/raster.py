@@ -1,10 +1,8 @@
 """One raster file: its header, and its stored values on any grid."""
 
 import contextlib
-import ctypes
 import logging
 import math
-import platform
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +17,7 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.warp import reproject
 from rasterio.windows import Window
 
+from s2bt import machine
 from s2bt.cache import cached
 from s2bt.errors import S2btError
 from s2bt.grid import Grid
@@ -43,8 +42,7 @@ def block_cache(megabytes: int) -> Iterator[None]:
         yield
     finally:
         set_gdal_config("GDAL_CACHEMAX", before)
-        if platform.libc_ver()[0] == "glibc":  # It keeps what threads have freed, until it is asked for it.
-            ctypes.CDLL(None).malloc_trim(0)
+        machine.return_memory()
 
 
 class Raster:

@@ -53,7 +53,9 @@ class Forward:
 
         def run(start: int) -> np.ndarray:
             part = np.s_[start : start + self._batch]
-            return self._run(chips[part], (regions[part] if len(regions) > 1 else regions).astype(np.float32))
+            # Scenes' chips keep their bands apart, and this is the quickest way to interleave them.
+            batch = chips[part] if chips.flags.c_contiguous else np.stack(list(np.moveaxis(chips[part], -1, 0)), -1)
+            return self._run(batch, (regions[part] if len(regions) > 1 else regions).astype(np.float32))
 
         starts = range(0, len(chips), self._batch)
         return np.concatenate(list(progress.in_order(run, starts) if self.int8 else map(run, starts)))

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-from s2bt import progress
+from s2bt import machine, progress
 from s2bt.bands import Bands
 from s2bt.grid import CHIP
 from s2bt.models import quantise
@@ -59,6 +59,7 @@ def _converted(network: Any, shapes: Sequence[tuple[int, ...]], samples: np.ndar
         return network(list(inputs) if len(inputs) > 1 else inputs[0], training=False)
 
     traced = tf.function(run, autograph=False).get_concrete_function(*map(tf.TensorSpec, shapes))
+    machine.return_memory()
     with progress.without_native_logs(), warnings.catch_warnings(action="ignore"):
         converter = tf.lite.TFLiteConverter.from_concrete_functions([convert_variables_to_constants_v2(traced)])
         if samples is not None:

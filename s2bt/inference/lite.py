@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from s2bt import __version__, progress
+from s2bt import __version__, machine, progress
 from s2bt.bands import Bands
 from s2bt.cache import cached
 from s2bt.models.folder import Model, Segmenter
@@ -67,6 +67,7 @@ def _copy(
         ).tobytes()
 
     found = [part(number) for number in range(parts)]
+    machine.return_memory()
     return join(*map(_Graph, found)) if all(found) else None
 
 

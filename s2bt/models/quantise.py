@@ -1,5 +1,6 @@
 """Preparing a ResNet for 8-bit arithmetic, with no data: what it computes stays the same, and rounds better."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -50,19 +51,29 @@ def _shared_channels(spec: EncoderSpec) -> list[tuple[list[str], list[str]]]:
     return groups
 
 
-def _inputs_of(trunk: Any, names: list[str], samples: np.ndarray) -> dict[str, np.ndarray]:
+def _inputs_of(trunk: Any, names: list[str], samples: np.ndarray) -> Iterator[dict[str, np.ndarray]]:
     probe = keras.Model(trunk.input, {name: trunk.get_layer(name).input for name in names})
-    return {name: np.asarray(values) for name, values in probe(samples).items()}
+    for start in range(0, len(samples), 24):
+        yield {name: np.asarray(values) for name, values in probe(samples[start : start + 24]).items()}
+
+
+def _extremes(trunk: Any, names: list[str], samples: np.ndarray) -> dict[str, np.ndarray]:
+    """Some of the smallest and largest values that each channel of these layers' inputs takes."""
+    parts = [
+        {name: [values.min(axis=(0, 1, 2)), values.max(axis=(0, 1, 2))] for name, values in part.items()}
+        for part in _inputs_of(trunk, names, samples)
+    ]
+    return {name: np.concatenate([part[name] for part in parts]) for name in names}
 
 
 def _equalise(trunk: Any, spec: EncoderSpec, samples: np.ndarray) -> None:
     """One scale serves all of a tensor's channels, so weak channels are made louder, and their readers deafer."""
     groups = _shared_channels(spec)
-    inputs = _inputs_of(trunk, [name for _, readers in groups for name in readers], samples)
+    inputs = _extremes(trunk, [name for _, readers in groups for name in readers], samples)
     for writers, readers in groups:
         kernels = [np.abs(trunk.get_layer(name).kernel.numpy()) for name in readers]
         weight = np.max([(kernel / (kernel.max(axis=(0, 1, 2)) + 1e-12)).max(axis=(0, 1, 3)) for kernel in kernels], 0)
-        peak = np.max([inputs[name].max(axis=(0, 1, 2)) for name in readers], axis=0) + 1e-9
+        peak = np.max([inputs[name].max(axis=0) for name in readers], axis=0) + 1e-9
         scale = np.sqrt(np.maximum(peak / peak.max(), 0.02) / np.maximum(weight, 0.02))
         for variable in (variable for name in writers for variable in trunk.get_layer(name).weights):
             variable.assign(variable.numpy() / scale)
@@ -76,11 +87,14 @@ def _round_early_kernels(trunk: Any, samples: np.ndarray) -> None:
     The first layers need it: on calm water their large terms must cancel.
     """
     names = [layer.name for layer in trunk.layers if layer.name.startswith(("conv1", "layer1."))]
-    for name, values in _inputs_of(trunk, names, samples).items():
-        kernel = trunk.get_layer(name).kernel
-        patches = tf.image.extract_patches(values, [1, *kernel.shape[:2], 1], [1, 2, 2, 1], [1] * 4, "VALID").numpy()
+    sums: dict[str, Any] = dict.fromkeys(names, 0.0)
+    for name, values in (each for part in _inputs_of(trunk, names, samples) for each in part.items()):
+        size = [1, *trunk.get_layer(name).kernel.shape[:2], 1]
+        patches = tf.image.extract_patches(values, size, [1, 2, 2, 1], [1] * 4, "VALID").numpy()
         patches = patches.reshape(-1, patches.shape[-1])
-        moments = (patches.T @ patches).astype(float)
+        sums[name] += (patches.T @ patches).astype(float)
+    for name, moments in sums.items():
+        kernel = trunk.get_layer(name).kernel
         spread = linalg.cholesky(linalg.inv(moments + (1e-3 * np.diag(moments).mean() + 1e-9) * np.eye(len(moments))))
         rows = kernel.numpy().reshape(len(moments), -1).astype(float)
         step, largest = np.abs(rows).max(axis=0) / 127 + 1e-12, np.abs(rows) == np.abs(rows).max(axis=0)
@@ -95,7 +109,7 @@ def _round_early_kernels(trunk: Any, samples: np.ndarray) -> None:
 def _set_limits(trunk: Any, samples: np.ndarray) -> None:
     names = [layer.name for layer in trunk.layers if layer.name.startswith("limits.")]
     blocks = dict.fromkeys(name.split(".", 1)[1].rpartition(".")[0] for name in names)
-    values = _inputs_of(trunk, names + [f"{block}.conv1" for block in blocks], samples)
+    values = _extremes(trunk, names + [f"{block}.conv1" for block in blocks], samples)
     for block in blocks:
         # Real imagery excites the deep layers' features more than painted chips do.
         room = 3.0 if block >= "layer3" else 1.2

@@ -55,10 +55,9 @@ def resample(images: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     left, top = tf.minimum(tf.floor(x), last - 1), tf.minimum(tf.floor(y), last - 1)
     first = tf.range(tf.shape(images)[0])[:, None, None] * size * size + tf.cast(top * size + left, tf.int32)[..., 0]
     pixels = tf.reshape(images, (-1, images.shape[-1]))
-    corners = tf.gather(pixels, first[..., None] + tf.constant([0, 1, size, size + 1]))
     dx, dy = x - left, y - top
-    weights = tf.concat([(1 - dx) * (1 - dy), dx * (1 - dy), (1 - dx) * dy, dx * dy], axis=-1)
-    return tf.add_n([corners[..., i, :] * weights[..., i : i + 1] for i in range(4)])
+    corners = {0: (1 - dx) * (1 - dy), 1: dx * (1 - dy), size: (1 - dx) * dy, size + 1: dx * dy}
+    return tf.add_n([tf.gather(pixels, first + step) * weight for step, weight in corners.items()])
 
 
 def _recolour(chips: tf.Tensor, draw: _Draws, how: Augmentation, bands: Bands) -> tf.Tensor:

@@ -25,13 +25,19 @@ SPACE = "search/space.npz"
 Tree = tuple[str, int, int]  # Its folder, its first row, and the row after its last.
 
 
+@functools.cache
 def _scann() -> Any:
     """ScaNN's NumPy interface, or None where it has no wheel."""
-    sys.modules.setdefault("scann.scann_ops.py.scann_ops", None)  # type: ignore[arg-type]  # Spares importing TensorFlow.
+    # ScaNN would import TensorFlow for operations that are not used here. A None in sys.modules hides it.
+    hidden = [name for name in ("tensorflow", "scann.scann_ops.py.scann_ops") if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
         import scann
     except ImportError:
         return None
+    finally:
+        for name in hidden:
+            del sys.modules[name]
     return scann.scann_ops_pybind
 
 

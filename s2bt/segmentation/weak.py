@@ -86,7 +86,7 @@ def refine(values: np.ndarray, bands: Bands, labels: np.ndarray, how: Refining) 
                 loose = (clusters < 0) & marked & ~(dry(pixels, bands) & how.filters)
                 best, chosen = overlaps.max(), np.isin(clusters + 1, order[: overlaps.argmax()]) | loose
     found = np.zeros(labels.shape, np.float32)
-    found[known] = chosen - 0.5
+    found[known] = (chosen & pixels.any(axis=1)) - 0.5  # A picture's black border clusters with dark water.
     return np.where(known, ndimage.gaussian_filter(found, 1.5) > 0, labels)
 
 
