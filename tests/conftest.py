@@ -133,7 +133,9 @@ def flood_data(tmp_path_factory):
 @pytest.fixture(scope="session")
 def flood_model(flood_data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("flood_model")
-    run_command("train-segmenter", "--config=flood", "--refine=kmeans", f"--data={flood_data}", f"--out={folder}", *QUICK)
+    run_command(
+        "train-segmenter", "--config=flood", "--refine=kmeans", f"--data={flood_data}", f"--out={folder}", *QUICK
+    )
     return folder
 
 

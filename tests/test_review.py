@@ -246,7 +246,16 @@ def test_sorted_masks_are_what_the_next_training_uses(flood_model, flood_data, c
     ]
     for item, answer in ((good, "good"), (bad, "bad"), (replaced, "replace")):
         masks.answer("ana", item, answer, shown="given")
-    cli("train-segmenter", "--config=flood", "--refine=kmeans", f"--data={flood_data}", "--out=m", *QUICK, "--epochs=1", "--rounds=0")
+    cli(
+        "train-segmenter",
+        "--config=flood",
+        "--refine=kmeans",
+        f"--data={flood_data}",
+        "--out=m",
+        *QUICK,
+        "--epochs=1",
+        "--rounds=0",
+    )
     used = [np.asarray(Image.open(f"m/masks/kmeans/{number:06}.png")) for number in range(3)]
     np.testing.assert_array_equal(used, [chosen[0], np.full((96, 96), 255), chosen[1]])
     assert load_segmenter("m").made_from["settings"]["reviewed"] == 3

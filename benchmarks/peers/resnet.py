@@ -21,7 +21,9 @@ def _unit(inputs: int, outputs: int, size: int, stride: int = 1) -> list[Any]:
 class _Bottleneck(nn.Module):
     def __init__(self, inputs: int, width: int, stride: int) -> None:
         super().__init__()
-        self.path = nn.Sequential(*_unit(inputs, width, 1), *_unit(width, width, 3, stride), *_unit(width, 4 * width, 1)[:2])
+        self.path = nn.Sequential(
+            *_unit(inputs, width, 1), *_unit(width, width, 3, stride), *_unit(width, 4 * width, 1)[:2]
+        )
         self.shortcut = nn.Sequential(*_unit(inputs, 4 * width, 1, stride)[:2] * (inputs != 4 * width))
 
     def forward(self, x: Any) -> Any:

@@ -19,7 +19,8 @@ EXACT_UP_TO = 20_000
 LEAST_TREE = 5000  # Fewer new rows than this are searched exactly.
 SAMPLE = 10_000
 COMPONENTS = 192
-SHORTLIST = 60
+SHORTLIST = 30
+LEAVES = 24  # The fewest that a search looks in.
 SPACE = "search/space.npz"
 
 Tree = tuple[str, int, int]  # Its folder, its first row, and the row after its last.
@@ -75,9 +76,10 @@ def _space(store: Store, reduced: bool) -> dict[str, np.ndarray]:
 def _stage_tree(store: Store, space: dict[str, np.ndarray], start: int, output: storage.Output) -> Tree:
     blocks = progress.bar(store.blocks(np.arange(start, len(store))), "Search tree", (len(store) - start) // 1024 + 1)
     reduced = np.concatenate([_unit(block, space["mean"], space["spread"]) @ space["axes"] for block in blocks])
+    reduced /= np.maximum(np.linalg.norm(reduced, axis=1, keepdims=True), 1e-9)
     leaves, name = round(len(reduced) ** 0.5), f"search/tree-{start}"
     builder = _scann().builder(reduced, SHORTLIST, "dot_product")
-    builder = builder.tree(leaves, min(leaves, max(16, leaves // 40)), training_sample_size=50 * leaves)
+    builder = builder.tree(leaves, min(leaves, LEAVES), training_sample_size=50 * leaves, spherical=True)
     with progress.without_native_logs():
         searcher = (
             builder.score_ah(2, training_sample_size=10_000, training_iterations=5)
@@ -134,11 +136,11 @@ class Nearest:
         return np.concatenate([self.unit(block) for block in self.store.blocks(np.arange(self._held, len(self.store)))])
 
     def _shortlist(self, query: np.ndarray, wanted: int) -> np.ndarray:
-        found = []
+        found, reduced = [], query @ self.space["axes"]
         for name, start, stop in self._trees:
             leaves = round((stop - start) ** 0.5)
-            searched = min(leaves, max(16, leaves // 40, 10 * wanted // leaves))
-            rows, scores = self._load(name).search(query @ self.space["axes"], wanted, 2 * wanted, searched)
+            searched = min(leaves, max(LEAVES, 50 * wanted // leaves))
+            rows, scores = self._load(name).search(reduced, wanted, 15 * wanted, searched)
             found.append((rows.astype(np.int64) + start, scores))
         rows, scores = map(np.concatenate, zip(*found, strict=True))
         return rows[np.argsort(-scores)[:wanted]] if len(found) > 1 else rows
@@ -146,14 +148,14 @@ class Nearest:
     def _candidates(self, query: np.ndarray, count: int, allowed: np.ndarray | None) -> np.ndarray | None:
         """Rows among which the best are likely, or None if all must be looked at."""
         total = len(self.store) if allowed is None else int(np.count_nonzero(allowed))
-        wanted = max(SHORTLIST, 3 * count) * len(self.store) // max(total, 1)
+        wanted = max(SHORTLIST, 3 * count // 2) * len(self.store) // max(total, 1)
         if len(self.store) - self._held > EXACT_UP_TO or (
             self._held and (total <= EXACT_UP_TO or wanted > self._held // 20)
         ):
             return None
         rows = self._shortlist(query, wanted) if self._held else np.empty(0, int)
         rows = rows if allowed is None else rows[allowed[rows]]
-        if self._held and len(rows) < min(wanted, 2 * count):
+        if self._held and len(rows) < count:
             return None
         if self._held < len(self.store):
             scores = np.where(True if allowed is None else allowed[self._held :], self._rest @ query, -np.inf)

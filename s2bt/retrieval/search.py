@@ -1,6 +1,7 @@
 """Searching an index for look-alikes of a place, an image or a text."""
 
 import datetime as dt
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from s2bt.text.vectors import sentence_vectors, word_mean
 
 MAX_HITS = 10_000
 CHIP_M = CHIP * PIXEL_M
+_DEGREE_M = 111_200
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Hit:
 def _metres_apart(places: np.ndarray, lon: float, lat: float) -> np.ndarray:
     """The larger of the east and north distances, as suits square chips. Infinite for unknown places."""
     east = ((places[:, 0] - lon + 180) % 360 - 180) * np.cos(np.radians(lat))
-    return np.nan_to_num(111_200 * np.maximum(np.abs(east), np.abs(places[:, 1] - lat)), nan=np.inf)
+    return np.nan_to_num(_DEGREE_M * np.maximum(np.abs(east), np.abs(places[:, 1] - lat)), nan=np.inf)
 
 
 class Index:
@@ -124,20 +126,19 @@ class Index:
 
     def _distinct(self, rows: np.ndarray, scores: np.ndarray, k: int) -> list[Hit]:
         hits: list[Hit] = []
-        taken: dict[object, np.ndarray] = {}
-        for row, score in zip(rows, scores, strict=True):
+        taken: dict[object, list[tuple[float, float]]] = {}  # By date and strip of latitude.
+        for row, score in zip(rows.tolist(), scores.tolist(), strict=True):
             number, position = self.store.locate(row)
             segment, columns = self.store.segments[number], self.store.rows(number)
-            lon, lat = place = columns["centres"][position]
+            lon, lat = columns["centres"][position].tolist()
             if "stamp" in segment:  # A scene's chip, not a single image.
-                earlier = taken.get(key := segment["date"] or number, np.empty((0, 2)))
-                if (_metres_apart(earlier, lon, lat) < 0.95 * CHIP_M).any():
+                day, strip = segment["date"] or number, int(lat * _DEGREE_M // CHIP_M)
+                near = [place for step in (-1, 0, 1) for place in taken.get((day, strip + step), ())]
+                if near and _metres_apart(np.array(near), lon, lat).min() < 0.95 * CHIP_M:
                     continue
-                taken[key] = np.vstack([earlier, place])
-            lon, lat = (None if np.isnan(value) else round(float(value), 6) for value in place)
-            hits.append(
-                Hit(str(columns["ids"][position]), round(float(score), 4), lon, lat, segment["date"] or None, int(row))
-            )
+                taken.setdefault((day, strip), []).append((lon, lat))
+            lon, lat = (None, None) if math.isnan(lon) else (round(lon, 6), round(lat, 6))
+            hits.append(Hit(str(columns["ids"][position]), round(score, 4), lon, lat, segment["date"] or None, row))
             if len(hits) == k:
                 break
         return hits

@@ -5,8 +5,10 @@ From format 2 it also has `<n>.cells.npy`, the mean spectrum of each 8x8 cell, a
 Rows are numbered through the segments in order. A replaced input's rows stay, listed in the manifest as `removed`.
 """
 
+import bisect
 import datetime as dt
 import functools
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -34,11 +36,12 @@ class Store:
             self.bands: Bands = tuple(self.manifest["bands"])
         except (KeyError, TypeError, ValueError):
             raise S2btError(f"{self.folder / storage.MANIFEST} is damaged. Copy or make the index again.") from None
+        self._starts: list[int] = self.starts.tolist()
         self._rows: dict[int, Columns] = {}
         self._mapped = functools.lru_cache(200)(self._map)  # Each holds a file open.
 
     def __len__(self) -> int:
-        return int(self.starts[-1])
+        return self._starts[-1]
 
     def encoder(self) -> Model:
         model = read_model(self.folder, self.manifest)
@@ -92,8 +95,8 @@ class Store:
 
     def locate(self, row: int) -> tuple[int, int]:
         """The segment of a row, and its position there."""
-        segment = int(self.starts.searchsorted(row, "right")) - 1
-        return segment, int(row - self.starts[segment])
+        segment = bisect.bisect(self._starts, row) - 1
+        return segment, int(row) - self._starts[segment]
 
     def has(self, segment: int, part: str) -> bool:
         return segment_file(segment, part) in self.manifest["files"]
@@ -106,11 +109,9 @@ class Store:
 
     def vectors(self, rows: np.ndarray, part: str = "vectors.npy") -> np.ndarray:
         """float32 vectors, or cells, of ascending `rows`."""
-        ends = rows.searchsorted(self.starts)
-        used = np.flatnonzero(np.diff(ends)).tolist()
-        return np.concatenate(
-            [self._mapped(n, part)[rows[ends[n] : ends[n + 1]] - self.starts[n]] for n in used], dtype="f4"
-        )
+        ends = itertools.pairwise(rows.searchsorted(self.starts).tolist())
+        found = [self._mapped(n, part)[rows[a:b] - self._starts[n]] for n, (a, b) in enumerate(ends) if a < b]
+        return np.concatenate(found, dtype=np.float32)
 
     def blocks(self, rows: np.ndarray, size: int = 1024) -> Iterator[np.ndarray]:
         return (self.vectors(rows[start : start + size]) for start in range(0, len(rows), size))

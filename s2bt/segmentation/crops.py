@@ -6,12 +6,7 @@ import numpy as np
 
 from s2bt.records.store import Example
 from s2bt.segmentation.legend import UNLABELLED
-
-
-def mirrored(array: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Extended to at least that size by reflection, since a black border is something that no image shows."""
-    lacking = [(0, max(size - side, 0)) for size, side in zip((height, width), array.shape, strict=False)]
-    return np.pad(array, lacking + [(0, 0)] * (array.ndim - 2), "symmetric") if np.any(lacking) else array
+from s2bt.segmentation.predict import mirrored
 
 
 def starts(length: int, side: int, stride: int) -> list[int]:

@@ -10,14 +10,19 @@ from s2bt import progress
 from s2bt.inference.forward import pixel_forward
 from s2bt.models.folder import Segmenter
 from s2bt.models.spec import MULTIPLE, SegmenterSpec
-from s2bt.segmentation.crops import mirrored
 from s2bt.segmentation.images import Image
 from s2bt.segmentation.legend import UNLABELLED
 
-TILE, OVERLAP = 512, 64  # Multiples of MULTIPLE, so that every tile pools the same pixels together.
+TILE, OVERLAP = 384, 32  # Multiples of MULTIPLE, so that every tile pools the same pixels together.
 
 Read = Callable[[int, int, int, int], tuple[np.ndarray, np.ndarray]]  # (row, column, height, width) to values and seen.
 Block = tuple[int, int, np.ndarray, np.ndarray, np.ndarray]  # Row, column, logits, values and seen.
+
+
+def mirrored(array: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Extended to at least that size by reflection, since a black border is something that no image shows."""
+    lacking = [(0, max(size - side, 0)) for size, side in zip((height, width), array.shape, strict=False)]
+    return np.pad(array, lacking + [(0, 0)] * (array.ndim - 2), "symmetric") if np.any(lacking) else array
 
 
 def tile_starts(length: int, tile: int = TILE, overlap: int = OVERLAP) -> range:
