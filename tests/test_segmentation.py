@@ -21,7 +21,8 @@ from s2bt.models.spec import SegmenterSpec
 from s2bt.models.unets import build_segmenter
 from s2bt.models.weights import assign, weights_of
 from s2bt.segmentation import crops, predict, scores, weak
-from s2bt.segmentation.dataset import find_pieces, split_pieces
+from s2bt.segmentation.dataset import find_pieces
+from s2bt.segmentation.holdout import split_pieces
 from s2bt.segmentation.images import Image
 from s2bt.segmentation.legend import find_legend
 from s2bt.segmentation.masks import otsu
@@ -264,6 +265,11 @@ def test_maps_keep_their_grid_and_report_hectares_polygons_and_change(segmenter,
     assert read("o/change.tif")[[10, 120, 200, 350, 550], 300].tolist() == [255, 1, 0, 2, 255]
     write_raster("rgb.tif", early[:3], names=FIVE[:3])
     assert "needs B08" in cli("segment", "rgb.tif", *flags, status=1).err
+    write_raster("bytes.tif", (early // 20).astype("uint8"), names=FIVE)
+    assert "8-bit" in cli("segment", "bytes.tif", *flags, status=1).err
+    cli("segment", "bytes.tif", "--scale=500", *flags)
+    assert np.mean(read("o/bytes.tif")[:500] == before[:500]) > 0.99
+    assert {row["image"] for row in read_csv("o/areas.csv")} == {"site_2023-05-01", "site_2024-05-01", "bytes"}
     assert "not written by s2bt" in cli("segment", "site_2023-05-01.tif", flags[0], "--out=.", status=1).err
 
 

@@ -83,6 +83,7 @@ class Scene:
         self.close()
 
     def close(self) -> None:
+        self._samples.clear()
         for raster in self._rasters:
             raster.close()
 

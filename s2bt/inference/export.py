@@ -93,7 +93,7 @@ def _write_version(folder: Path, model: Model | Segmenter, bands: Bands) -> None
     archive = keras.export.ExportArchive()
     archive.track(network)
     # A batching server needs an output row for each input row, so `about` takes a list of any numbers.
-    asking = (lambda any: {"about": tf.fill(tf.shape(any), about)}, [tf.TensorSpec((None,), tf.int32, "any")])
+    asking = (lambda rows: {"about": tf.fill(tf.shape(rows), about)}, [tf.TensorSpec((None,), tf.int32, "any")])
     for name, (function, inputs) in (endpoints | {"about": asking}).items():
         archive.add_endpoint(name, function, inputs)
     archive.write_out(str(folder), verbose=False)

@@ -21,9 +21,8 @@ LEASE_S = 120  # An item whose holder has not been heard from for this long goes
 _TABLES = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS verdicts (
-    number INTEGER PRIMARY KEY, kind TEXT NOT NULL, item TEXT NOT NULL, answer TEXT NOT NULL, note TEXT NOT NULL,
-    about TEXT NOT NULL, content BLOB NOT NULL, client TEXT NOT NULL, time REAL NOT NULL,
-    undone INTEGER NOT NULL DEFAULT 0
+    number INTEGER PRIMARY KEY, undone INTEGER NOT NULL, client TEXT NOT NULL, time REAL NOT NULL, kind TEXT NOT NULL,
+    item TEXT NOT NULL, answer TEXT NOT NULL, note TEXT NOT NULL, about TEXT NOT NULL, content BLOB NOT NULL
 );
 CREATE TABLE IF NOT EXISTS leases (item TEXT PRIMARY KEY, client TEXT NOT NULL, until REAL NOT NULL);
 PRAGMA application_id = {APPLICATION};
@@ -79,10 +78,15 @@ class Verdicts:
             rows = db.execute(query, (content, kind))
             return [Verdict(kind, item, said, note, json.loads(about), mask) for item, said, note, about, mask in rows]
 
+    def version(self) -> tuple[int, int]:
+        """Changes with every answer and every undo."""
+        with self._open() as db:
+            return db.execute("SELECT count(*), total(undone) FROM verdicts").fetchone()
+
     def add(self, verdict: Verdict, client: str) -> None:
         row = (verdict.kind, verdict.item, verdict.answer, verdict.note, json.dumps(verdict.about), verdict.content)
         with self._open(write=True) as db:
-            db.execute("INSERT INTO verdicts VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, 0)", (*row, client, time.time()))
+            db.execute("INSERT INTO verdicts VALUES (NULL, 0, ?, ?, ?, ?, ?, ?, ?, ?)", (client, time.time(), *row))
 
     def last(self, client: str) -> tuple[float, int, str] | None:
         """The time, number and item of the answer that `undo` would take back."""

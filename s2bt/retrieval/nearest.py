@@ -139,8 +139,8 @@ class Nearest:
         found, reduced = [], query @ self.space["axes"]
         for name, start, stop in self._trees:
             leaves = round((stop - start) ** 0.5)
-            searched = min(leaves, max(LEAVES, 50 * wanted // leaves))
-            rows, scores = self._load(name).search(reduced, wanted, 15 * wanted, searched)
+            searched = min(leaves, max(LEAVES, leaves // 20, 50 * wanted // leaves))
+            rows, scores = self._load(name).search(reduced, wanted, 20 * wanted, searched)
             found.append((rows.astype(np.int64) + start, scores))
         rows, scores = map(np.concatenate, zip(*found, strict=True))
         return rows[np.argsort(-scores)[:wanted]] if len(found) > 1 else rows

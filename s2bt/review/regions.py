@@ -42,6 +42,7 @@ class Regions:
         self.mats: dict[str, str] = {}  # Captions, by item.
         self.fit: teaching.Fit | None = None
         self.fits = 0
+        self._answers: tuple[object, list[Verdict]] = None, []
         self._fitted: list[tuple[str, str]] = []
         self._fitting = threading.Lock()
         listed = _read_mats(mats) if mats else []
@@ -58,7 +59,9 @@ class Regions:
         self.verdicts = Verdicts(out / FILE)
 
     def answers(self) -> list[Verdict]:
-        return self.verdicts.of_kind("region")
+        if (known := self._answers)[0] != (version := self.verdicts.version()):
+            known = self._answers = version, self.verdicts.of_kind("region")
+        return known[1]
 
     def _answered(self, answers: Sequence[Verdict], *kinds: str) -> list[Spot]:
         for verdict in answers:
@@ -105,9 +108,12 @@ class Regions:
         """The example, then its look-alikes that have no answer yet."""
         answers = self.answers()
         yes, no, answered = (self._answered(answers, *kinds) for kinds in (["yes"], ["no"], ANSWERS))
-        seen = {item, *(verdict.item for verdict in answers)}
-        hits = self._remember(self.ranking.like(self.spot(item), yes, no, answered))
-        return [item, *itertools.islice((hit for hit in hits if not (hit in seen or seen.add(hit))), count)]  # type: ignore[func-returns-value]
+        found, given = {item: None}, {verdict.item for verdict in answers}
+        for hit in self._remember(self.ranking.like(self.spot(item), yes, no, answered)):
+            found |= {} if hit in given else {hit: None}
+            if len(found) > count:
+                break
+        return list(found)
 
     def unsure(self, client: str, count: int = PAGE) -> list[str]:
         """What would teach the model most. It refits first, if there are answers that it has not seen."""

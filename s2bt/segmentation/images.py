@@ -79,10 +79,21 @@ class Image:
             alike = trained["dtype"] == image.raster.dtype.name
         if image.scene:
             band_names.require(image.bands, spec.bands, image, "The segmenter")
+            if (
+                not alike
+                and hints.scale is None
+                and (image.raster.dtype == np.uint8 or (trained["dtype"] == "uint8" and not trained["scale"]))
+            ):
+                raise S2btError(
+                    f"{image} is {image.raster.dtype} and the training images were {trained['dtype']}, and the stretch "
+                    "of 8-bit images is unknown. Give their value for reflectance 1 as --scale, where they are read."
+                )
             if alike and not source.official:
                 image.scene.hints = replace(image.scene.hints, **{k: trained[k] for k in ("scale", "offset")} | given)
         elif not spec.raw:
-            raise S2btError(f"{image} has unnamed layers. Name them in file order: --bands={','.join(spec.bands)}.")
+            raise S2btError(
+                f"{image} has unnamed layers. Name them in file order with --bands, to give {', '.join(spec.bands)}."
+            )
         elif len(image.bands) != len(spec.bands) or not alike:
             raise S2btError(
                 f"{image} has {len(image.bands)} layers of {image.raster.dtype}, and the segmenter takes "

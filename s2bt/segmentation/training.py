@@ -22,8 +22,9 @@ from s2bt.records.store import Example, write_records
 from s2bt.segmentation import weak
 from s2bt.segmentation.baseline import fit_baseline
 from s2bt.segmentation.crops import crops
-from s2bt.segmentation.dataset import Piece, find_pieces, split_pieces, stamp
+from s2bt.segmentation.dataset import Piece, find_pieces, stamp
 from s2bt.segmentation.fitting import fit_segmenter
+from s2bt.segmentation.holdout import split_pieces
 from s2bt.segmentation.images import Image
 from s2bt.segmentation.legend import UNLABELLED, Legend, find_legend
 from s2bt.segmentation.options import SEGMENTER_SCHEDULE, Layout, Refining, Segmenting
@@ -131,6 +132,10 @@ def train_segmenter(
     if not (train := [piece for piece in pieces if piece.split == "train"]):
         raise S2btError(f"Every image of {data} is held out. Add some to train on, or give another --holdout.")
     radar = any(piece.radar for piece in train)
+    if radar and (lacking := [piece.key for piece in train if not piece.radar]):
+        raise S2btError(
+            f"{listing(lacking)} has no radar image, as the others have. Add it, or give --radar= to use masks."
+        )
     # Radar's masks are 0 and 1, and the others are then only scored against.
     taught = train if radar else [piece for piece in pieces if piece.mask]
     masks = [mask for piece in taught if (mask := piece.radar or piece.mask)]
