@@ -112,7 +112,7 @@ def test_what_is_saved_serves_the_other_commands_and_scores_as_the_app_did(lakes
     shown = [card["score"] for card in regions.cards(regions.pick(place, "2024-05-01") for place in places)]
     np.testing.assert_allclose([float(row["score"]) for row in read_csv("s.csv")], shown, atol=0.03)
     mats = open_review(lakes / "index", "other", mats="d").regions
-    assert [card["name"][:4] for card in mats.cards(mats.queued_mats("ana")) if on_mat(card)] == ["Alba"] * 3
+    assert [card["name"][-4:] for card in mats.cards(mats.queued_mats("ana")) if on_mat(card)] == ["Alba"] * 3
 
 
 def test_an_index_of_images_gives_a_list_that_train_reads(tiny, cli):

@@ -50,7 +50,7 @@ class Regions:
             about = mat["properties"]
             if spot := pool.find(shapely.geometry.shape(mat["geometry"]), about["date"] or ""):
                 self.spots[spot.item] = spot
-                self.mats[spot.item] = f"{about['site']}, {about['mat_ha']:.2f} ha, {about['status']}"
+                self.mats[spot.item] = f"{about['mat_ha']:.2f} ha, {about['status']}, {about['site']}"
         if listed and not self.mats:
             raise S2btError(f"No mat of {mats} is in the index. Index the scenes that they were found in.")
         if len(listed) > len(self.mats):

@@ -30,7 +30,7 @@ from s2bt.review.pool import Pool
 from s2bt.review.regions import Regions
 
 MAX_TEXT = 2000
-LABELS_SHOWN = 120
+LABELS_SHOWN = 80
 
 Reply = dict[str, Any]
 
@@ -150,8 +150,9 @@ class Review:
         return {}
 
     def refit(self, body: _Body) -> Reply:
+        """Returns the cards of `items` with their new scores."""
         self.regions.refit()
-        return {}
+        return {"cards": self.regions.cards(body.text("items", "").split())}
 
     def save_classifier(self, body: _Body) -> Reply:
         return {"saved": [str(self.regions.save_classifier())]}

@@ -151,6 +151,13 @@ async function undo() {
   else await open(card.mask ? "masks" : "labels");
 }
 
+async function refit() {
+  const shown = state.cards.filter((card) => !card.mask).slice(0, 90);
+  const { cards } = await ask("refit", { items: shown.map((card) => card.item).join(" ") });
+  cards.forEach(({ score }, at) => (shown[at].score = score));
+  deal(state.tab, state.cards, state.chosen);
+}
+
 async function save(what) {
   const { saved } = await ask(`save_${what}`);
   const use = what === "labels" ? "data_prep.rois reads regions.csv, and s2bt train images.csv." : "Give it as --model to classify, detect or export.";
@@ -167,7 +174,7 @@ function stepDate(by) {
 }
 
 const BUTTONS = {
-  undo, refit: () => ask("refit"), more: () => open(state.tab), "save-labels": () => save("labels"), "save-classifier": () => save("classifier"),
+  undo, refit, more: () => open(state.tab), "save-labels": () => save("labels"), "save-classifier": () => save("classifier"),
   earlier: () => stepDate(-1), later: () => stepDate(1), false: () => toggle("false"), scores: () => toggle("scores"), draw: () => toggle("draw"),
 };
 const KEYS = { u: "undo", r: "refit", m: "more", "[": "earlier", "]": "later", f: "false", o: "scores", d: "draw" };
