@@ -20,7 +20,6 @@ from s2bt.grid import CELL, CHIP, PIXEL_M, WGS84, Grid, on_sphere, project, utm_
 from s2bt.retrieval.search import Index
 
 MAX_CHIPS = 150_000
-ACROSS = CHIP // CELL
 
 
 @dataclass(frozen=True)
