@@ -19,7 +19,7 @@ from s2bt.inference.classify import usual_cell
 from s2bt.inference.forward import WHOLE_CHIP
 from s2bt.inference.frozen import frozen_network
 from s2bt.inference.options import NAME, REGIONS, check_name
-from s2bt.models.folder import Model, Segmenter, is_segmenter, load_model, load_segmenter
+from s2bt.models.folder import Model, Segmenter, load_any
 from s2bt.models.networks import probabilities
 from s2bt.models.spec import MULTIPLE
 
@@ -160,7 +160,7 @@ def export(
 ) -> Path:
     """Writes the next `out/<version>/`, and configs where there are none. An encoder takes `bands`, by default all."""
     check_name(name)
-    loaded, folder = load_segmenter(model) if is_segmenter(model) else load_model(model), Path(out)  # type: ignore[arg-type]
+    loaded, folder = load_any(model), Path(out)
     own = loaded.spec.bands if isinstance(loaded, Segmenter) else loaded.head and loaded.head.bands
     if own and bands and bands != own:
         raise S2btError(f"This {loaded.kind} takes {', '.join(own)}. Leave out --bands.")

@@ -72,8 +72,9 @@ def lite_encoder(model: Model, bands: Bands, batch: int) -> list[bytes]:
     """The parts of `encoder_parts`, of which the ResNet is in int8."""
     with precision("float32"):
         before, trunk, after = encoder_parts(model.encoder, bands)
+    folded = fold_norms(model.weights)
     for part in (trunk, after):
-        assign(part, fold_norms(model.weights))
+        assign(part, folded)
     samples = np.asarray(before(quantise.painted_chips(CALIBRATION_CHIPS, model.encoder, bands, seed=0)))
     quantise.prepare(trunk, model.encoder, samples)
     shapes = [(batch, *each.shape[1:]) for each in after.inputs]

@@ -124,12 +124,6 @@ def read_model(folder: Path, manifest: storage.Manifest) -> Model:
         return Model(EncoderSpec(**from_json(manifest["encoder"])), weights, head, manifest["made_from"], text)
 
 
-def is_segmenter(source: "storage.PathLike | Model | Segmenter | None") -> bool:
-    if source is None or isinstance(source, Model | Segmenter):
-        return isinstance(source, Segmenter)
-    return storage.kind_of(source) == Segmenter.kind
-
-
 def load_segmenter(source: "storage.PathLike | Segmenter") -> Segmenter:
     if isinstance(source, Segmenter):
         return source
@@ -149,6 +143,12 @@ def load_model(source: "storage.PathLike | Model | None" = None) -> Model:
     if path.is_file() or (name in imported.PUBLISHED and not path.exists()):
         return Model(*imported.import_network(name), made_from={"imported": path.name})
     return read_model(path, storage.read_manifest(path, "encoder", "classifier"))
+
+
+def load_any(source: "storage.PathLike | Model | Segmenter | None") -> Model | Segmenter:
+    if isinstance(source, Model | Segmenter):
+        return source
+    return load_segmenter(source) if source and storage.kind_of(source) == Segmenter.kind else load_model(source)
 
 
 def load_classifier(source: "storage.PathLike | Model | None") -> tuple[Model, HeadSpec]:

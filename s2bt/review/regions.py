@@ -63,11 +63,14 @@ class Regions:
             known = self._answers = version, self.verdicts.of_kind("region")
         return known[1]
 
+    def _recalled(self, item: str, about: dict[str, Any]) -> Spot | None:
+        if item not in self.spots:
+            self.spots[item] = self.pool.recall(about)
+        return self.spots[item]
+
     def _answered(self, answers: Sequence[Verdict], *kinds: str) -> list[Spot]:
-        for verdict in answers:
-            if verdict.item not in self.spots:
-                self.spots[verdict.item] = self.pool.recall(verdict.about)
-        return [spot for verdict in answers if verdict.answer in kinds and (spot := self.spots[verdict.item])]
+        spots = [self._recalled(verdict.item, verdict.about) for verdict in answers]
+        return [spot for verdict, spot in zip(answers, spots, strict=True) if spot and verdict.answer in kinds]
 
     def spot(self, item: str) -> Spot:
         if (spot := self.spots.get(item)) is None:
@@ -77,7 +80,7 @@ class Regions:
     def _remember(self, spots: Iterable[Spot]) -> Iterable[str]:
         for spot in spots:
             # Its features are those that it will have when it is recalled from the answers.
-            if self.spots.setdefault(spot.item, self.pool.recall(spot.about)):
+            if self._recalled(spot.item, spot.about):
                 yield spot.item
 
     def cards(self, items: Iterable[str]) -> list[Card]:
@@ -108,12 +111,13 @@ class Regions:
         """The example, then its look-alikes that have no answer yet."""
         answers = self.answers()
         yes, no, answered = (self._answered(answers, *kinds) for kinds in (["yes"], ["no"], ANSWERS))
-        found, given = {item: None}, {verdict.item for verdict in answers}
+        found, given = [item], {verdict.item for verdict in answers}
         for hit in self._remember(self.ranking.like(self.spot(item), yes, no, answered)):
-            found |= {} if hit in given else {hit: None}
+            if hit not in given and hit not in found:
+                found.append(hit)
             if len(found) > count:
                 break
-        return list(found)
+        return found
 
     def unsure(self, client: str, count: int = PAGE) -> list[str]:
         """What would teach the model most. It refits first, if there are answers that it has not seen."""
