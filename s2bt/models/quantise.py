@@ -118,6 +118,7 @@ def _set_limits(trunk: Any, samples: np.ndarray) -> None:
         # Of two terms that are added before a ReLU, neither matters below minus the other's largest value.
         terms = [f"limits.{block}.3", f"limits.{block}.shortcut"]
         peaks = [max(float(values.get(name, values[f"{block}.conv1"]).max()), 1e-6) for name in terms]
+        peaks = [max(peak, max(peaks) / 100) for peak in peaks]  # LiteRT's quick sum refuses terms of unlike scales.
         for name, own, other in zip(terms, peaks, peaks[::-1], strict=True):
             if name in values:
                 trunk.get_layer(name).span = (min(max(float(values[name].min()), -other), 0.0), 1.2 * own)
