@@ -19,8 +19,8 @@ EXACT_UP_TO = 20_000
 LEAST_TREE = 5000  # Fewer new rows than this are searched exactly.
 SAMPLE = 10_000
 COMPONENTS = 192
-SHORTLIST = 30
-LEAVES = 24  # The fewest that a search looks in.
+SHORTLIST = 20  # The fewest rows that are scored exactly.
+LEAVES = 18  # The fewest that a search looks in.
 SPACE = "search/space.npz"
 
 Tree = tuple[str, int, int]  # Its folder, its first row, and the row after its last.
@@ -49,6 +49,23 @@ def _unit(vectors: np.ndarray, mean: np.ndarray, spread: Any) -> np.ndarray:
     return vectors
 
 
+def _cosines(vectors: np.ndarray, mean: np.ndarray, spread: Any, query: np.ndarray) -> np.ndarray:
+    """`_unit(vectors, mean, spread) @ query`, in the memory of `vectors`."""
+    vectors -= mean
+    vectors /= spread
+    return vectors @ query / np.sqrt(np.vecdot(vectors, vectors) + 1e-18)
+
+
+def _main_axes(sample: np.ndarray) -> np.ndarray:
+    """The main components, turned at random so that each has a like share of the spread, which ScaNN rounds best."""
+    random = np.random.default_rng(0)
+    axes = random.standard_normal((sample.shape[1], min(COMPONENTS, sample.shape[1])), np.float32)
+    moments = sample.T @ sample
+    for _ in range(4):
+        axes = np.linalg.qr(moments @ axes)[0]
+    return axes @ np.linalg.qr(random.standard_normal((axes.shape[1],) * 2, np.float32))[0]
+
+
 def trees_of(manifest: storage.Manifest) -> list[Tree]:
     if "trees" not in manifest:  # Format 1 had one at most.
         return [("search/scann", 0, manifest["scann_rows"])] * bool(manifest["scann_rows"])
@@ -66,10 +83,8 @@ def _space(store: Store, reduced: bool) -> dict[str, np.ndarray]:
         "spread": np.ones_like(spread) if few else spread + 0.05 * spread.mean() + 1e-6,
     }
     if reduced:
-        from sklearn.utils.extmath import randomized_svd
-
-        sample = _unit(sample, **space)
-        space["axes"] = np.ascontiguousarray(randomized_svd(sample, COMPONENTS, n_iter=2, random_state=0)[2].T)
+        # ScaNN looks again at `depth` times as many rows as it returns.
+        space |= {"axes": _main_axes(_unit(sample, **space)), "depth": np.array(5)}
     return space
 
 
@@ -79,13 +94,12 @@ def _stage_tree(store: Store, space: dict[str, np.ndarray], start: int, output: 
     reduced /= np.maximum(np.linalg.norm(reduced, axis=1, keepdims=True), 1e-9)
     leaves, name = round(len(reduced) ** 0.5), f"search/tree-{start}"
     builder = _scann().builder(reduced, SHORTLIST, "dot_product")
-    builder = builder.tree(leaves, min(leaves, LEAVES), training_sample_size=50 * leaves, spherical=True)
+    builder = builder.tree(
+        leaves, min(leaves, LEAVES), training_sample_size=50 * leaves, spherical=True, quantize_centroids=True
+    )
+    builder = builder.score_ah(2, 0.4, training_sample_size=10_000, training_iterations=5)
     with progress.without_native_logs():
-        searcher = (
-            builder.score_ah(2, training_sample_size=10_000, training_iterations=5)
-            .reorder(SHORTLIST, quantize=True)
-            .build()
-        )
+        searcher = builder.reorder(SHORTLIST, quantize=True).build()
     try:
         searcher.serialize(str(output.path(f"{name}/assets").parent), relative_path=True)
         _load_tree(output.current(name))  # ScaNN does not report every failed write.
@@ -125,6 +139,7 @@ class Nearest:
         self._trees = trees_of(store.manifest)
         self._trees = self._trees if self._trees and _scann() else []
         self._held = self._trees[-1][2] if self._trees else 0
+        self._depth = int(self.space.get("depth", 40))  # Axes that were not turned need more.
         self._load: Callable[[str], Any] = functools.cache(lambda name: _load_tree(store.folder / name))
 
     def unit(self, vectors: np.ndarray) -> np.ndarray:
@@ -137,18 +152,21 @@ class Nearest:
 
     def _shortlist(self, query: np.ndarray, wanted: int) -> np.ndarray:
         found, reduced = [], query @ self.space["axes"]
+        reduced /= max((reduced @ reduced) ** 0.5, 1e-9)
         for name, start, stop in self._trees:
             leaves = round((stop - start) ** 0.5)
-            searched = min(leaves, max(LEAVES, leaves // 20, 50 * wanted // leaves))
-            rows, scores = self._load(name).search(reduced, wanted, 20 * wanted, searched)
+            searched = min(leaves, max(LEAVES, leaves // 60, 50 * wanted // leaves))
+            rows, scores = self._load(name).search(reduced, wanted, self._depth * wanted, searched)
             found.append((rows.astype(np.int64) + start, scores))
+        if len(found) == 1:
+            return found[0][0]
         rows, scores = map(np.concatenate, zip(*found, strict=True))
-        return rows[np.argsort(-scores)[:wanted]] if len(found) > 1 else rows
+        return rows[np.argsort(-scores)[:wanted]]
 
     def _candidates(self, query: np.ndarray, count: int, allowed: np.ndarray | None) -> np.ndarray | None:
         """Rows among which the best are likely, or None if all must be looked at."""
         total = len(self.store) if allowed is None else int(np.count_nonzero(allowed))
-        wanted = max(SHORTLIST, 3 * count // 2) * len(self.store) // max(total, 1)
+        wanted = max(SHORTLIST, count) * len(self.store) // max(total, 1)
         if len(self.store) - self._held > EXACT_UP_TO or (
             self._held and (total <= EXACT_UP_TO or wanted > self._held // 20)
         ):
@@ -161,7 +179,7 @@ class Nearest:
             scores = np.where(True if allowed is None else allowed[self._held :], self._rest @ query, -np.inf)
             best = np.argsort(-scores, kind="stable")[:count]
             rows = np.append(rows, self._held + best[scores[best] > -np.inf])
-        return np.unique(rows)
+        return np.sort(rows)
 
     def ranked(
         self,
@@ -177,10 +195,8 @@ class Nearest:
         rows = None if projection else self._candidates(query, count, allowed)
         if rows is None:
             rows = np.arange(len(self.store)) if allowed is None else np.flatnonzero(allowed)
-        units = (
-            _unit(block @ projection[0], -projection[1], np.float32(1)) if projection else self.unit(block)
-            for block in self.store.blocks(rows)
-        )
-        scores = np.concatenate([np.empty(0), *(block @ query for block in units)])
-        best = np.argsort(-scores, kind="stable")[:count]
+        mean, spread = (-projection[1], np.float32(1)) if projection else (self.space["mean"], self.space["spread"])
+        blocks = (block @ projection[0] if projection else block for block in self.store.blocks(rows))
+        scores = np.concatenate([np.empty(0), *(_cosines(block, mean, spread, query) for block in blocks)])
+        best = (-scores).argsort(kind="stable")[:count]
         return rows[best], scores[best]

@@ -29,9 +29,8 @@ _DEGREE_M = 111_200
 class Query:
     vector: np.ndarray = field(repr=False)
     thumbnail: bytes = field(repr=False)  # Empty for a text.
-    projection: tuple[np.ndarray, np.ndarray] | None = field(
-        default=None, repr=False
-    )  # From a chip's vector to a text's.
+    # From a chip's vector to a text's.
+    projection: tuple[np.ndarray, np.ndarray] | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,14 @@ ENDS = {"jpegs": "ends", "infrared": "infrared_ends"}  # The column that says wh
 Columns = dict[str, np.ndarray]
 
 
+def widened(halves: np.ndarray) -> np.ndarray:
+    """Finite float16 as float32, exactly. Moving the bits is several times quicker than NumPy's cast."""
+    bits = halves.view(np.int16).astype(np.int32)
+    bits <<= 13
+    bits &= ~0x70000000  # Copies of the sign, which the shift left in the exponent.
+    return np.multiply(bits.view(np.float32), np.float32(2.0**112), out=bits.view(np.float32))
+
+
 class Store:
     def __init__(self, folder: storage.PathLike, manifest: storage.Manifest | None = None) -> None:
         self.folder = Path(folder)
@@ -109,9 +117,12 @@ class Store:
 
     def vectors(self, rows: np.ndarray, part: str = "vectors.npy") -> np.ndarray:
         """float32 vectors, or cells, of ascending `rows`."""
-        ends = itertools.pairwise(rows.searchsorted(self.starts).tolist())
-        found = [self._mapped(n, part)[rows[a:b] - self._starts[n]] for n, (a, b) in enumerate(ends) if a < b]
-        return np.concatenate(found, dtype=np.float32)
+        segments = self.starts.searchsorted(rows, "right") - 1
+        positions, ends = rows - self.starts[segments], itertools.pairwise(rows.searchsorted(self.starts).tolist())
+        found = np.concatenate(
+            [self._mapped(n, part).take(positions[a:b], 0) for n, (a, b) in enumerate(ends) if a < b]
+        )
+        return widened(found) if part == "vectors.npy" else found.astype(np.float32)
 
     def blocks(self, rows: np.ndarray, size: int = 1024) -> Iterator[np.ndarray]:
         return (self.vectors(rows[start : start + size]) for start in range(0, len(rows), size))
