@@ -16,11 +16,23 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+@functools.cache
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def keep_memory() -> None:
+    """Has glibc reuse a block's freed arrays, which it would hand back to the system and then fault in again."""
+    if glibc := _glibc():
+        for setting, megabytes in ((-1, 200), (-2, 64), (-3, 32)):  # M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD.
+            glibc.mallopt(setting, megabytes << 20)
+
+
 def return_memory() -> None:
     """glibc keeps what threads have freed, until it is asked for it."""
     gc.collect()
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+    if glibc := _glibc():
+        glibc.malloc_trim(0)
 
 
 def wanted() -> str:

@@ -16,7 +16,7 @@ from typing import Any, NoReturn, TypeVar
 
 from absl import flags
 
-from s2bt import bands
+from s2bt import bands, machine
 from s2bt.errors import S2btError, explained
 from s2bt.imagery.access import redacted
 from s2bt.options import Options
@@ -171,6 +171,7 @@ def run(name: str, function: Callable[[Command], int | None], argv: Sequence[str
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
     logging.getLogger("tensorflow").setLevel(logging.ERROR)
+    machine.keep_memory()
     try:
         raise SystemExit(function(Command(name, inspect.getdoc(function) or "", argv)) or 0)
     except KeyboardInterrupt:

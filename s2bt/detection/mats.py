@@ -1,18 +1,16 @@
 """Mats as polygons: connected pixels that are at least half covered."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import shapely
-from rasterio import features
 from scipy import ndimage
 
-from s2bt.detection.area import ENCLOSED, Area
+from s2bt.detection.area import ENCLOSED, STRIP, Area
 from s2bt.detection.ledger import Reading
 from s2bt.detection.mosaic import SceneFailed
+from s2bt.detection.runs import Runs
 from s2bt.detection.view import FULL, REJECTED, SCUM, View
 from s2bt.errors import S2btError
 from s2bt.imagery.chips import cut_regions
@@ -21,8 +19,6 @@ from s2bt.imagery.write import features_of
 
 if TYPE_CHECKING:
     from s2bt.inference.classify import Scorer
-
-_EIGHT = np.ones((3, 3))
 
 
 @dataclass(frozen=True)
@@ -37,58 +33,29 @@ class Mats:
         return np.bincount(self.owners, values, len(self.outlines))
 
 
-def _outlines(points: np.ndarray, owners: np.ndarray) -> np.ndarray:
-    """A valid MultiPolygon of each owner's (2, N) pixels: parts that meet only at a corner stay apart.
-
-    Tracing takes time for every pixel of an array, so the owners' boxes are first packed into rows of a small one.
-    """
-    low, high = np.full((2, owners.max() + 1), points.max()), np.zeros((2, owners.max() + 1), int)
-    for axis in (0, 1):
-        np.minimum.at(low[axis], owners, points[axis])
-        np.maximum.at(high[axis], owners, points[axis] + 1)
-    sizes, moves, (top, left, bottom) = (high - low).T.tolist(), np.zeros_like(low), (0, 0, 0)
-    span = high.max(axis=1) - low.min(axis=1)
-    for number in np.argsort(low[0] - high[0], kind="stable").tolist():
-        height, width = sizes[number]
-        top, left = (bottom, 0) if left + width > span[1] else (top, left)
-        moves[:, number], left, bottom = (top, left), left + width, max(bottom, top + height)
-    moves = moves - low if bottom < span[0] else 0 * moves - low.min(axis=1, keepdims=True)
-    packed = np.zeros((min(bottom, span[0]), span[1]), np.int32)
-    packed[tuple(points + moves[:, owners])] = owners + 1
-    shapes = sorted(features.shapes(packed, packed > 0), key=lambda shape: shape[1])
-    rings, parts = (
-        [ring for shape, _ in shapes for ring in shape["coordinates"]],
-        np.array([int(n) - 1 for _, n in shapes]),
-    )
-    counts = [len(ring) for ring in rings], [len(shape["coordinates"]) for shape, _ in shapes], np.bincount(parts)
-    corners = np.fromiter(itertools.chain.from_iterable(itertools.chain.from_iterable(rings)), float).reshape(-1, 2)
-    corners -= moves[::-1, parts.repeat(counts[1]).repeat(counts[0])].T
-    return shapely.from_ragged_array(
-        shapely.GeometryType.MULTIPOLYGON, corners, [np.cumsum([0, *each]) for each in counts]
-    )
-
-
 def _dense(cover: np.ndarray) -> np.ndarray:
     return cover - np.uint8(FULL // 2) <= FULL // 2  # Thinner cover wraps around, and UNSEEN is above FULL.
 
 
 def find_mats(area: Area, cover: np.ndarray) -> Iterator[Mats]:
+    """In groups, parted by rows without mats, which keeps a whole tile's arrays small."""
     filled = np.flatnonzero(np.concatenate([_dense(cover[rows]).any(axis=1) for rows, _ in area.strips()]))
-    # Runs of rows with mats in them are labelled one at a time, which keeps a whole tile's labels small.
-    for run in np.split(filled, np.flatnonzero(np.diff(filled) > 2) + 1) if len(filled) else []:
-        band = cover[(top := max(run[0] - 1, 0)) : run[-1] + 2]
-        labels, _ = ndimage.label(_dense(band), _EIGHT)
-        points = np.array(np.divmod(np.flatnonzero(band - np.uint8(1) < FULL), band.shape[1]))
-        owners = labels[tuple(points)]
-        thin, last = owners == 0, np.array(band.shape)[:, None] - 1
-        edge, beside = points[:, thin], np.zeros(np.count_nonzero(thin), labels.dtype)
-        for step in itertools.product((-1, 0, 1), repeat=2):
-            np.maximum(beside, labels[tuple((edge + np.array(step)[:, None]).clip(0, last))], out=beside)
-        del labels
-        owners[thin] = beside
-        points[0] += top
-        outlines = area.grid.to_lonlat(_outlines(points[:, ~thin], owners[~thin] - 1))
-        yield Mats(outlines, (points[0, owners > 0], points[1, owners > 0]), owners[owners > 0] - 1)
+    gaps = np.flatnonzero(np.diff(filled) > 2) + 1
+    gaps = gaps[np.diff(filled[gaps] // STRIP, prepend=0) > 0]
+    for rows in np.split(filled, gaps) if len(filled) else []:
+        band = cover[(top := max(rows[0] - 1, 0)) : rows[-1] + 2]
+        runs, thin = Runs.of(_dense(band)), Runs.of(band - np.uint8(1) < FULL // 2 - 1).pixels()
+        owners, beside = runs.parts(diagonal=True), np.full(len(thin[0]), -1)
+        for places in ((thin[0] + step) * runs.stride + thin[1] for step in (-1, 0, 1)):
+            first, after = runs.meeting(places - 1, places + 2)
+            near = np.flatnonzero(first < after)
+            beside[near] = np.max([beside[near], owners[first[near]], owners[after[near] - 1]], axis=0)
+        down, across = (np.append(own, edge[beside >= 0]) for own, edge in zip(runs.pixels(), thin, strict=True))
+        yield Mats(
+            area.grid.window(top, 0, *band.shape).to_lonlat(runs.outlines(owners)),
+            (down + top, across),
+            np.append(owners.repeat(runs.stops - runs.starts), beside[beside >= 0]),
+        )
 
 
 def _scores(outlines: np.ndarray, scenes: Sequence[Scene], scorer: "Scorer") -> np.ndarray:

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import shapely
-from scipy import ndimage
 
 from s2bt import progress
 from s2bt.cluster import Cluster
 from s2bt.detection.area import ENCLOSED, MAX_PIXELS, UNCERTAIN, WATER, Area, window_of
 from s2bt.detection.cover import spread3
 from s2bt.detection.mosaic import Mosaic, Patch, SceneFailed
+from s2bt.detection.runs import Runs
 from s2bt.errors import S2btError
 from s2bt.grid import Grid
 from s2bt.imagery.scene import Scene
@@ -31,27 +31,26 @@ def _wet(patch: Patch) -> np.ndarray:
     return patch.seen & (nir < np.maximum(green, red) + 0.012) & (nir < 0.17) & (nir < 1.6 * green + 0.01)
 
 
-def _shorter_than(mask: np.ndarray, length: int, apart_from: np.ndarray | None = None) -> np.ndarray:
-    """The connected parts of `mask` that fit in a square of `length`, and hold no pixel of `apart_from`."""
-    labels, _ = ndimage.label(mask)
-    short = np.array(
-        [False, *(max(r.stop - r.start, c.stop - c.start) < length for r, c in ndimage.find_objects(labels))]
-    )
+def _shorter_than(mask: np.ndarray, length: int, apart_from: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The pixels of the connected parts that fit in a square of `length`, and hold no pixel of `apart_from`."""
+    runs = Runs.of(mask)
+    short = runs.sides(parts := runs.parts()) < length
     if apart_from is not None:
-        short[labels[apart_from]] = False
-    return short[labels]
+        first, after = Runs.of(apart_from).meeting(runs.starts, runs.stops)
+        short[parts[first < after]] = False
+    return runs.pixels(short[parts])
 
 
 def _zones(marks: np.ndarray, pixel_m: float, several: bool) -> np.ndarray:
     wet = marks & _WET > 0
-    wet &= ~_shorter_than(wet, round(SMALLEST_M / pixel_m))
+    wet[_shorter_than(wet, round(SMALLEST_M / pixel_m))] = False
     zones = np.zeros(marks.shape, np.uint8)
     if wet.any():
         reach = max(1, round(BAY_M / pixel_m))
-        zones[spread3(spread3(wet, times=reach), np.minimum, reach)] = UNCERTAIN
+        zones = spread3(spread3(wet, times=reach), np.minimum, reach) * np.uint8(UNCERTAIN)
         # What stays out of the water on several dates is an island, for all that can be told.
         zones[_shorter_than(~wet, round(LARGEST_M / pixel_m), marks & _SEEN == 0)] = UNCERTAIN if several else ENCLOSED
-        zones[wet] = WATER
+        np.putmask(zones, wet, WATER)
     return zones
 
 

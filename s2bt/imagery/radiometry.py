@@ -39,7 +39,8 @@ class Radiometry:
     def reflectance(self, values: np.ndarray, bands: Sequence[str], nodata: float | None, zero: bool) -> np.ndarray:
         """(bands, ...) stored values as float32, with NaN for nodata. `zero` says that a stored 0 is nodata."""
         offsets = np.array([self.by_band.get(band, self.offset) for band in bands], np.float32)
-        result = np.add(values, offsets.reshape(-1, *[1] * (values.ndim - 1)), dtype=np.float32)
+        result = values.astype(np.float32)
+        result += offsets.reshape(-1, *[1] * (values.ndim - 1))
         result /= np.float32(self.scale)
         saturated = 65535 if self.scale == ESA_SCALE else None
         for code in {nodata or None, saturated, 0 if zero or self.offset else None} - {None}:
