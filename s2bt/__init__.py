@@ -2,7 +2,7 @@
 
 import os
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # These libraries read their settings once, at import.
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")

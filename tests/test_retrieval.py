@@ -9,14 +9,15 @@ import pytest
 from PIL import Image
 from scipy.spatial import distance
 
-from s2bt import bands
-from s2bt.inference import lite
+from s2bt.inference import frozen, lite
 from s2bt.inference.embed import embed
-from s2bt.inference.forward import Forward
-from s2bt.models.folder import load_model
+from s2bt.inference.forward import WHOLE_CHIP, Forward
+from s2bt.models.folder import Model, load_model
+from s2bt.models.quantise import painted_chips
 from s2bt.retrieval import nearest
 from s2bt.retrieval.build import build_index
 from s2bt.retrieval.search import Index, Query
+from s2bt.retrieval.store import widened
 from tests.makers import FIVE, PLANTS, box, lake, pixel_box, write_raster
 
 
@@ -117,6 +118,39 @@ def test_int8_vectors_can_share_an_index_with_exact_ones(valley, monkeypatch):
     code = f"import sys; from s2bt.inference.embed import embed; embed([{str(scene)!r}], 'v.npz'); print(*sys.modules)"
     assert "tensorflow" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
     np.testing.assert_array_equal(np.load("v.npz")["embeddings"], found["int8"])
+    assert not Path(".cache/networks").exists()
+
+
+def test_the_shipped_copy_agrees_with_the_bundled_encoder():
+    pytest.importorskip("ai_edge_litert")
+    files = lite.shipped_files(load_model())
+    assert set(files) == set(lite.SHIPPED.iterdir())
+    assert lite.agreement(load_model(), [path.read_bytes() for path in files]) > 0.98
+
+
+def test_another_encoder_is_converted_once_and_only_used_if_it_agrees(tiny, monkeypatch):
+    pytest.importorskip("ai_edge_litert")
+    from ai_edge_litert.interpreter import Interpreter
+
+    model = load_model(tiny)
+    silent = {name: 0 * array for name, array in model.weights.items() if name.startswith("layer1.0.bn3/")}
+    model = Model(model.encoder, model.weights | silent)
+    have, chips = model.encoder.accepted, painted_chips(20, model.encoder, seed=5)
+    exact = frozen.function(model, have, policy="float32")(chips, WHOLE_CHIP)
+    monkeypatch.setenv("S2BT_PRECISION", "int8")
+    quick = Forward(model, have, "")(chips)
+    assert 0 < np.linalg.norm(quick - exact) < 0.25 * np.linalg.norm(exact - exact.mean(axis=0))
+    # A sum with a silent term, as in an untrained block, still runs in LiteRT's quick kernels.
+    trunk = Interpreter(model_content=max((np.load(p).tobytes() for p in Path(".cache/networks").iterdir()), key=len))
+    trunk.allocate_tensors()
+    assert [each["op_name"] for each in trunk._get_ops_details()].count("DELEGATE") == 1
     monkeypatch.setattr(lite, "LEAST_COSINE", 2)
+    np.testing.assert_array_equal(Forward(model, have, "")(chips), quick)
     monkeypatch.setenv("S2BT_CACHE", "other")
-    assert not Forward(load_model(), bands.RGB, "").int8
+    assert not Forward(model, have, "").int8
+
+
+def test_every_finite_half_is_widened_exactly():
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    halves = halves[np.isfinite(halves)]
+    assert widened(halves).tobytes() == halves.astype(np.float32).tobytes()

@@ -52,9 +52,9 @@ class Forward:
         regions = WHOLE_CHIP if self._whole else regions
 
         def run(start: int) -> np.ndarray:
-            part = np.s_[start : start + self._batch]
-            # Scenes' chips keep their bands apart, and this is the quickest way to interleave them.
-            batch = chips[part] if chips.flags.c_contiguous else np.stack(list(np.moveaxis(chips[part], -1, 0)), -1)
+            batch = chips[part := np.s_[start : start + self._batch]]
+            if not (self.int8 or batch.flags.c_contiguous):
+                batch = np.stack(list(np.moveaxis(batch, -1, 0)), -1)  # The quickest way to interleave a scene's bands.
             return self._run(batch, (regions[part] if len(regions) > 1 else regions).astype(np.float32))
 
         starts = range(0, len(chips), self._batch)

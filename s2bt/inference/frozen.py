@@ -68,22 +68,20 @@ def _converted(network: Any, shapes: Sequence[tuple[int, ...]], samples: np.ndar
         return converter.convert()
 
 
-def lite_encoder(model: Model, bands: Bands, batch: int) -> list[bytes]:
+def lite_encoder(model: Model, batch: int) -> list[bytes]:
     """The parts of `encoder_parts`, of which the ResNet is in int8."""
     with precision("float32"):
-        before, trunk, after = encoder_parts(model.encoder, bands)
+        parts = before, trunk, after = encoder_parts(model.encoder)
     folded = fold_norms(model.weights)
     for part in (trunk, after):
         assign(part, folded)
-    samples = np.asarray(before(quantise.painted_chips(CALIBRATION_CHIPS, model.encoder, bands, seed=0)))
+    samples = np.asarray(tf.nest.flatten(before(quantise.painted_chips(CALIBRATION_CHIPS, model.encoder, seed=0)))[0])
     quantise.prepare(trunk, model.encoder, samples)
-    shapes = [(batch, *each.shape[1:]) for each in after.inputs]
     return [
-        _converted(before, shapes[:1]),
-        _converted(trunk, [(batch, *samples.shape[1:])], samples),
-        _converted(after, shapes),
+        _converted(part, [(batch, *each.shape[1:]) for each in part.inputs], samples if part is trunk else None)
+        for part in parts
     ]
 
 
-def lite_segmenter(model: Segmenter, side: int) -> list[bytes]:
-    return [_converted(frozen_network(model, policy="float32"), [(1, side, side, len(model.spec.bands))])]
+def lite_segmenter(model: Segmenter, side: int) -> bytes:
+    return _converted(frozen_network(model, policy="float32"), [(1, side, side, len(model.spec.bands))])

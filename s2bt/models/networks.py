@@ -97,23 +97,29 @@ def _maps(x: Any, spec: EncoderSpec, folded: bool, limited: bool = False) -> lis
     return [features for stage, features in enumerate(resnet(x, spec, folded, limited)) if stage in spec.pooled]
 
 
-def _pooled(maps: list[Any], chips: Any, regions: Any, spec: EncoderSpec, bands: Bands, folded: bool) -> Any:
-    """The vector of those maps, and of the optional spectral branch."""
-    if spec.spectral:
-        x = Spectrum(bands)(chips)
+def _spectra(chips: Any, spec: EncoderSpec, bands: Bands) -> list[Any]:
+    """The input of the spectral branch, if there is one."""
+    return [Spectrum(bands)(chips)] if spec.spectral else []
+
+
+def _pooled(maps: list[Any], spectra: list[Any], regions: Any, spec: EncoderSpec, folded: bool) -> Any:
+    for x in spectra:
         for depth, filters in enumerate((64, spec.spectral), start=1):
             x = keras.ops.relu(conv_norm(x, filters, 1, 1, f"spectral.conv{depth}", f"spectral.bn{depth}", folded))
         maps = [*maps, x]
     return RegionPool(spec.root)(maps, regions)
 
 
-def encoder_parts(spec: EncoderSpec, bands: Bands) -> tuple[keras.Model, keras.Model, keras.Model]:
-    """A folded encoder in three: chips to the ResNet's input, that to maps, and [chips, regions, *maps] to vectors."""
-    chips, regions, x = (keras.Input((CHIP, CHIP, depth)) for depth in (len(bands), 1, len(spec.bands)))
+def encoder_parts(spec: EncoderSpec) -> tuple[keras.Model, keras.Model, keras.Model]:
+    """A folded encoder in three: chips to [x, *spectra], x to maps, and [regions, *spectra, *maps] to vectors.
+
+    The chips have every band that it accepts.
+    """
+    chips, regions, x = (keras.Input((CHIP, CHIP, depth)) for depth in (len(spec.accepted), 1, len(spec.bands)))
+    before = keras.Model(chips, [_standardised(chips, spec, spec.accepted), *_spectra(chips, spec, spec.accepted)])
     trunk = keras.Model(x, _maps(x, spec, folded=True, limited=True))
-    maps = [keras.Input(features.shape[1:]) for features in trunk.outputs]
-    after = keras.Model([chips, regions, *maps], _pooled(maps, chips, regions, spec, bands, folded=True))
-    return keras.Model(chips, _standardised(chips, spec, bands)), trunk, after
+    spectra, maps = ([keras.Input(each.shape[1:]) for each in part] for part in (before.outputs[1:], trunk.outputs))
+    return before, trunk, keras.Model([regions, *spectra, *maps], _pooled(maps, spectra, regions, spec, folded=True))
 
 
 def _inputs(bands: Bands) -> list[Any]:
@@ -124,7 +130,8 @@ def build_encoder(spec: EncoderSpec, bands: Bands, head: HeadSpec | None = None,
     """Vectors of chips with `bands`, or the features that a `head` takes. `folded` has no batch norms to run."""
     chips, regions = _inputs(bands)
     pooled = Observed()(chips) if head and head.context else regions
-    vector = _pooled(_maps(_standardised(chips, spec, bands), spec, folded), chips, pooled, spec, bands, folded)
+    maps = _maps(_standardised(chips, spec, bands), spec, folded)
+    vector = _pooled(maps, _spectra(chips, spec, bands), pooled, spec, folded)
     if head and head.context:
         vector = RegionSpectrum(bands)(vector, chips, regions)
     elif head and head.statistics:

@@ -8,13 +8,13 @@ import numpy as np
 import tensorflow as tf
 from scipy import linalg, ndimage
 
-from s2bt.bands import Bands
 from s2bt.grid import CHIP
 from s2bt.models.spec import EncoderSpec
 
 
-def painted_chips(count: int, spec: EncoderSpec, bands: Bands, seed: int) -> np.ndarray:
+def painted_chips(count: int, spec: EncoderSpec, seed: int) -> np.ndarray:
     """Overlapping plain and striped rectangles, from calm to busy, around the encoder's own band statistics."""
+    bands = spec.accepted
     random, chips = np.random.default_rng(seed), np.zeros((count, CHIP, CHIP, len(bands)))
     rows, columns = np.mgrid[:CHIP, :CHIP]
 
