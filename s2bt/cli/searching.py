@@ -93,7 +93,7 @@ def search(command: Command) -> None:
         where = "" if hit.lon is None else f"{hit.lon:10.5f}  {hit.lat:9.5f}"
         lines.append(f"{hit.score:6.3f}  {where:21}  {hit.date or '':10}  {hit.id}")
     if command.out or not command.json:
-        from s2bt.report.charts import write_contact_sheet
+        from s2bt.report.hits import write_contact_sheet
 
         sheet = write_contact_sheet(opened.store, query, hits, command.out or opened.store.folder / "hits.png")
         lines.append(f"Contact sheet: {sheet}")

@@ -6,14 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from s2bt import storage
 from s2bt.errors import S2btError, listing
 from s2bt.imagery.source import Hints
 from s2bt.imagery.write import file_names, write_csv, write_geojson
 from s2bt.models.folder import Segmenter, load_segmenter
 from s2bt.models.spec import SegmenterSpec
+from s2bt.report.overlays import draw_map
 from s2bt.segmentation import maps
 from s2bt.segmentation.images import Image, find_images
 from s2bt.segmentation.options import Outputs
@@ -40,12 +39,6 @@ def _areas(image: Image, name: str, found: maps.ClassMap, spec: SegmenterSpec) -
         for n, (kind, number) in kinds
         if number is not None or found.pixels[n]
     ]
-
-
-def _draw(path: Path, title: str, pictures: Sequence[np.ndarray], *rest: Any) -> None:
-    from s2bt.report.segments import draw_map
-
-    draw_map(path, title, pictures, *rest)
 
 
 def _write_table(path: Path, rows: Sequence[Row]) -> None:
@@ -78,7 +71,7 @@ def _compare(
         row, count = rows[target], 3 if len(spec.classes) == 2 else 4
         labels = ["", f"loss, {row['loss_ha']:,.1f} ha", f"gain, {row['gain_ha']:,.1f} ha", "other change"][:count]
         title = "{class}: {before} to {after}".format(**row)
-        _draw(
+        draw_map(
             output.path("change.png"),
             title,
             [before.picture, after.picture],
@@ -120,7 +113,7 @@ def segment(
             if wanted.pictures:
                 labels = [row["class"] + (f", {row['ha']:,.1f} ha" if row["ha"] is not None else "") for row in rows]
                 labels = labels[: len(spec.classes)]
-                _draw(
+                draw_map(
                     output.path(f"{stem}.png"),
                     image.name,
                     [found.picture],

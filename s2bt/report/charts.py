@@ -1,24 +1,18 @@
-"""An evaluation as a text table, JSON and plots, and search hits as a contact sheet."""
+"""An evaluation as a text table, JSON and plots."""
 
-import io
 import json
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from PIL import Image
 
 from s2bt import storage
 
 if TYPE_CHECKING:
-    from s2bt.retrieval.search import Hit, Query
-    from s2bt.retrieval.store import Store
     from s2bt.training.evaluate import Evaluation
 
 TSNE_POINTS = 1500
-SHEET_HITS = 59
 
 
 def literal(text: str) -> str:
@@ -116,23 +110,3 @@ def write_evaluation(evaluation: "Evaluation", out: storage.PathLike) -> None:
         if "probes" in first:
             _few_labels(methods).savefig(output.path("few_labels.png"), dpi=110)
         output.commit({})
-
-
-def write_contact_sheet(store: "Store", query: "Query", hits: "Sequence[Hit]", out: storage.PathLike) -> Path:
-    """The query, then the first hits."""
-    tiles = [(query.thumbnail, "query")] * bool(query.thumbnail)
-    for rank, hit in enumerate(hits[:SHEET_HITS], start=1):
-        place = Path(hit.id).name[-28:] if hit.lon is None else f"{hit.lon:.4f}, {hit.lat:.4f}"
-        tiles.append((store.thumbnail(hit.row), f"{rank}.  {hit.score:.2f}  {hit.date or ''}\n{place}"))
-    columns = min(max(len(tiles), 1), 6 if len(tiles) <= 24 else 10)
-    rows = max(-(-len(tiles) // columns), 1)
-    figure = Figure((1.9 * columns, 2.25 * rows))
-    figure.subplots_adjust(0.01, 0.02, 0.99, 1 - 0.17 / rows, 0.06, 0.24)
-    for number, (thumbnail, caption) in enumerate(tiles, start=1):
-        axes = figure.add_subplot(rows, columns, number)
-        axes.imshow(Image.open(io.BytesIO(thumbnail)), interpolation="lanczos")
-        axes.set_title(literal(caption), fontsize=8, color="#b3261e" if caption == "query" else "k")
-        axes.set_axis_off()
-    with storage.output_file(out) as partial:
-        figure.savefig(partial, dpi=100, format="png")
-    return Path(out)

@@ -6,24 +6,23 @@ from pathlib import Path
 import numpy as np
 import shapely
 from matplotlib import colormaps
-from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 from rasterio import features
 from scipy import ndimage
 
-from s2bt import storage
+from s2bt import progress, storage
 from s2bt.errors import S2btError
 from s2bt.imagery.discover import find_sources
 from s2bt.imagery.pictures import overview
 from s2bt.imagery.scene import Scene
-from s2bt.imagery.source import Hints
+from s2bt.imagery.source import Hints, Source
 from s2bt.imagery.write import feature, file_names, write_cog, write_geojson
 from s2bt.inference.classify import ScoreMap, Scorer
 from s2bt.inference.options import Serving
 from s2bt.labels.hints import TableHints
 from s2bt.labels.sites import area_of
 from s2bt.models.folder import Model
-from s2bt.report.charts import literal
+from s2bt.report import panels
+from s2bt.report.overlays import tinted
 
 
 def _classes(found: ScoreMap) -> tuple[np.ndarray, np.ndarray]:
@@ -47,26 +46,18 @@ def _patches(found: ScoreMap, scene: Scene) -> Iterator[str]:
 
 def _draw(path: Path, found: ScoreMap, scene: Scene) -> None:
     picture, (classes, scores) = overview(scene, found.grid.coarsened(10 / found.grid.transform.a)), _classes(found)
-    height, width = found.grid.shape
-    figure = Figure((13, float(np.clip(6 * height / width, 2.5, 9)) + 0.6), layout="constrained")
-    figure.suptitle(literal(scene.name if scene.day in scene.name else f"{scene.name}, {scene.day}"))
-    left, right = figure.subplots(1, 2)
-    left.imshow(picture, extent=(0, width, height, 0))
-    right.imshow(picture.mean(axis=-1), cmap="gray", vmin=0, vmax=255, extent=(0, width, height, 0))
-    layer = {"extent": (0, width, height, 0), "alpha": 0.8, "interpolation": "nearest"}
     if len(found.scores) == 1:
-        shown = right.imshow(scores, vmin=0, vmax=1, cmap="viridis", **layer)
-        figure.colorbar(shown, shrink=0.7, label=literal(f"score of '{found.classes[1]}'"))
+        layer, colours = np.rint(scores * 254), colormaps["viridis"](np.linspace(0, 1, 255), bytes=True)[:, :3]
+        keys = [(f"score of '{found.classes[1]}', from 0 to 1", colours)]
     else:
-        colours = colormaps["tab10" if len(found.classes) <= 10 else "turbo"].resampled(max(10, len(found.classes)))
-        right.imshow(np.ma.masked_less(classes, 0), cmap=colours, vmin=-0.5, vmax=colours.N - 0.5, **layer)
-        handles = [
-            Patch(color=colours(i), label=literal(name)) for i, name in enumerate(found.classes) if (classes == i).any()
-        ]
-        figure.legend(handles=handles, loc="outside right center", frameon=False)
-    left.set_axis_off()
-    right.set_axis_off()
-    figure.savefig(path, dpi=110)
+        count = max(10, len(found.classes))
+        colours = colormaps["tab10" if count == 10 else "turbo"].resampled(count)(range(count), bytes=True)[:, :3]
+        shown = np.unique(classes[classes >= 0])  # Numbered afresh, so that they fit in a byte.
+        layer, colours = np.searchsorted(shown, classes), colours[shown[:255]]
+        keys = [(found.classes[number], colour) for number, colour in zip(shown, colours, strict=False)]
+    layer = np.where(classes < 0, 255, layer).clip(max=255).astype(np.uint8)
+    title = scene.name if scene.day in scene.name else f"{scene.name}, {scene.day}"
+    panels.draw(path, [picture, tinted(picture, layer, colours)], title, keys)
 
 
 def classify_scenes(
@@ -84,21 +75,19 @@ def classify_scenes(
     area = area_of(sites, hints=table_hints)
     scorer = Scorer(model, cell, serving)
     stems = file_names(source.name for source in sources)
+
+    def mapped(source: Source) -> tuple[Scene, ScoreMap]:
+        with Scene(source, hints) as scene:
+            if area is not None and not scene.grid.touches(area):
+                raise S2btError(f"No site of {sites} is in {scene}. Leave that scene out, or check the outlines.")
+            return scene, scorer.map(scene, area)
+
     with storage.output_folder(out, "scores") as output:
-        for source, stem in zip(sources, stems, strict=True):
-            with Scene(source, hints) as scene:
-                if area is not None and not scene.grid.touches(area):
-                    raise S2btError(f"No site of {sites} is in {scene}. Leave that scene out, or check the outlines.")
-                found = scorer.map(scene, area)
-                names = found.classes[-len(found.scores) :]
-                write_cog(
-                    output.path(f"{stem}.tif"),
-                    found.scores,
-                    found.grid,
-                    names,
-                    {"SCENE": scene.name, "DATE": scene.day},
-                )
-                write_geojson(output.path(f"{stem}.geojson"), _patches(found, scene))
+        for (scene, found), stem in zip(progress.ahead(map(mapped, sources)), stems, strict=True):
+            names, tags = found.classes[-len(found.scores) :], {"SCENE": scene.name, "DATE": scene.day}
+            write_cog(output.path(f"{stem}.tif"), found.scores, found.grid, names, tags)
+            write_geojson(output.path(f"{stem}.geojson"), _patches(found, scene))
+            with scene:
                 _draw(output.path(f"{stem}.png"), found, scene)
         output.commit({"classes": scorer.head.classes, "cell_m": 10 * scorer.cell}, keep=("",))
     return [Path(out, f"{stem}.tif") for stem in stems]
