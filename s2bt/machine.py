@@ -1,4 +1,4 @@
-"""What this machine computes fastest in. S2BT_PRECISION overrides it. Asking needs no TensorFlow."""
+"""This machine: its cores, its allocator, and the number format that it is fastest in, unless S2BT_PRECISION says."""
 
 import ctypes
 import functools
@@ -66,5 +66,7 @@ def lite() -> bool:
     return wanted() == "int8" or (wanted() == "auto" and bool(_features()) and not _has_gpu())
 
 
-def int8() -> bool:
-    return wanted() == "int8" or (lite() and bool(_features() & {"avx512_vnni", "avx_vnni", "asimddp"}))
+def int8(converted: bool = False) -> bool:
+    """With only AVX2, int8 is a little quicker than float32: enough for a network that is already `converted`."""
+    quick = {"avx512_vnni", "avx_vnni", "asimddp", *["avx2"] * converted}
+    return wanted() == "int8" or (lite() and bool(_features() & quick))

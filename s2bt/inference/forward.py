@@ -22,7 +22,9 @@ INT8_FROM = 1e6  # Weights. A smaller encoder gains less than its conversion cos
 def _suits_int8(model: Model) -> bool:
     """Never a classifier: its scores are to be those that it was fitted to, and that its export gives."""
     large = machine.wanted() == "int8" or sum(array.size for array in model.weights.values()) >= INT8_FROM
-    return not (model.head or model.encoder.dense or model.encoder.resize) and large and machine.int8()
+    if model.head or model.encoder.dense or model.encoder.resize or not large:
+        return False
+    return machine.int8(converted=lite.shipped_files(model)[0].exists())
 
 
 class Forward:
