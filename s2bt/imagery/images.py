@@ -35,7 +35,7 @@ def _is_image(path: Path) -> bool:
     return raster.count >= 3 and (not raster.grid.crs or raster.grid.shape == (CHIP, CHIP))
 
 
-def find_images(location: str) -> list[Path]:
+def _images_at(location: str) -> list[Path]:
     """The image files at a location, or none if it holds scenes. The first raster decides for the others."""
     path = Path(location)
     files = list(walk(path)) if path.is_dir() else [path] if path.is_file() else []
@@ -52,7 +52,7 @@ def find_images(location: str) -> list[Path]:
 
 def find_inputs(locations: Sequence[PathLike]) -> tuple[list[Path], list[Source]]:
     """The single images and the scenes at `locations`."""
-    images = {location: find_images(str(location)) for location in locations}
+    images = {location: _images_at(str(location)) for location in locations}
     others = [location for location, found in images.items() if not found]
     return [path for found in images.values() for path in found], find_sources(others) if others or not images else []
 

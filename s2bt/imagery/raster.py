@@ -112,6 +112,13 @@ class Raster:
             return cached("windows", key, read)
         return read()
 
+    def has_value(self, stored: np.ndarray, zero: bool = False) -> np.ndarray:
+        """Where stored values are finite and not the file's nodata. `zero` says that a stored 0 is nodata too."""
+        found = np.isfinite(stored)
+        for code in {self.nodata, 0 if zero else None} - {None}:
+            found &= stored != code
+        return found
+
     def sample(self, indexes: Sequence[int]) -> np.ndarray:
         """(bands, pixels) from all over the raster, at small cost."""
         height, width = self.grid.shape
@@ -119,7 +126,7 @@ class Raster:
             side = SAMPLE_SIDE // 5
             corners = [(int((i + 0.5) * width / 5), int((j + 0.5) * height / 5)) for j in range(5) for i in range(5)]
             values = np.concatenate([self._read(indexes, Window(*corner, side, side)) for corner in corners], axis=1)
-            if np.mean((values != 0) & (values != self.nodata) & np.isfinite(values)) > 0.05:
+            if self.has_value(values, zero=True).mean() > 0.05:
                 return values.reshape(len(indexes), -1)
         if height * width <= 1 << 20:
             return self._read(indexes, Window(0, 0, width, height)).reshape(len(indexes), -1)
@@ -133,13 +140,13 @@ class Raster:
 
         So nothing in them counts as darker than the real pixels at their darkest place.
         """
-        filled = (overview != 0) & (overview != self.nodata) & np.isfinite(overview)
+        filled = self.has_value(overview, zero=True)
         around = sliding_window_view(np.pad(np.where(filled, overview, np.inf), 1, "edge"), (3, 3)).sum(axis=(2, 3))
         row, column = (
             np.add(np.unravel_index(around.argmin(), around.shape), 0.5) * self.grid.shape / overview.shape
         ).astype(int)
         real = self._padded([index], row - 16, column - 16, 32, 32, 1)
-        real = real[(real != 0) & (real != self.nodata) & np.isfinite(real)]
+        real = real[self.has_value(real, zero=True)]
         return np.where(filled, np.maximum(overview, real.min()), overview) if real.size else overview
 
     def _padded(self, indexes: Sequence[int], row: int, column: int, height: int, width: int, step: int) -> np.ndarray:

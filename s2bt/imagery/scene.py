@@ -2,7 +2,6 @@
 
 import datetime as dt
 import functools
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from s2bt import bands as band_names
+from s2bt import machine
 from s2bt.bands import SCL, Bands
 from s2bt.errors import S2btError
 from s2bt.grid import Grid
@@ -21,7 +21,7 @@ from s2bt.imagery.source import Declared, Hints, Source
 
 ALPHA = "alpha"
 _DATE_TAGS = ("PRODUCT_START_TIME", "SENSING_TIME", "ACQUISITION_DATE", "DATE", "DATETIME", "ISODATE")
-_readers = ThreadPoolExecutor(min(8, 2 * (os.cpu_count() or 1)))
+_readers = ThreadPoolExecutor(min(8, 2 * machine.cores()))
 
 
 class UnnamedBands(S2btError):
@@ -160,7 +160,7 @@ class Scene:
             raster = self._layers[band].raster
             layers = {name: layer.number for name, layer in self._layers.items() if layer.raster is raster}
             for name, values in zip(layers, raster.sample(list(layers.values())), strict=True):
-                self._samples[name] = np.where((values == 0) | (values == raster.nodata), np.nan, values).astype("f4")
+                self._samples[name] = np.where(raster.has_value(values, zero=True), values.astype("f4"), np.nan)
         return self._samples[band]
 
     @functools.cached_property

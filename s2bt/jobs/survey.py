@@ -277,5 +277,5 @@ def monitor(
             for day in _by_day(survey, list(named.values()), hints).values()
         )
         _observe_sites(survey, cluster, days)
-        log.info("%d new scenes.", sum(len(sources) for _, sources in work.values()))
+        log.info("New scenes: %d.", sum(len(sources) for _, sources in work.values()))
         return _finish(survey, outlines, title)

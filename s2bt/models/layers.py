@@ -115,15 +115,9 @@ class RegionPool(Float32Layer):
     def call(self, maps: list[Any], regions: Any) -> Any:
         averages = []
         for features in maps:
-            if (
-                regions.shape[-1]
-                and features.shape[1]
-                and regions.shape[1]
-                and regions.shape[1] % features.shape[1] == 0
-            ):
-                weights = ops.average_pool(
-                    regions, regions.shape[1] // features.shape[1]
-                )  # LiteRT has no resizing by area.
+            side, cells = regions.shape[1], features.shape[1]
+            if regions.shape[-1] and side and cells and side % cells == 0:
+                weights = ops.average_pool(regions, side // cells)  # LiteRT has no resizing by area.
             else:
                 weights = tf.image.resize(regions, tf.shape(features)[1:3], method="area")
             weights /= ops.maximum(ops.sum(weights, axis=(1, 2), keepdims=True), 1e-9)

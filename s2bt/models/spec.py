@@ -23,9 +23,7 @@ class EncoderSpec:
     pooled: tuple[int, ...] = (4,)  # The residual stages, from 1, whose averages make the vector.
     spectral: int = 0  # Channels of the per-pixel branch that takes whichever bands exist; 0 for none.
     resize: int = 0  # Side to which chips are resized first; 0 for none.
-    dense: bool = (
-        False  # A DenseNet in place of the ResNet: `blocks` are its layers, and only the last stage is pooled.
-    )
+    dense: bool = False  # A DenseNet, not a ResNet: `blocks` are its layers, and only the last stage is pooled.
     root: bool = False  # Whether the vector holds square roots of the averages.
 
     @property

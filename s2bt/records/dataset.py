@@ -1,12 +1,12 @@
 """One epoch of record sets as a shuffled, batched tf.data pipeline. The order depends only on the seed."""
 
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from s2bt import bands as band_names
+from s2bt import machine
 from s2bt.bands import Bands
 from s2bt.records.store import RecordSet, untuned
 
@@ -54,6 +54,6 @@ def epoch_dataset(
     batches = tf.data.Dataset.choose_from_datasets(parts, order).batch(batch_size, drop_remainder=True)
     prepared = batches.enumerate().map(
         lambda step, batch: prepare(batch, tf.stack([tf.cast(seed, tf.int64), step])),
-        num_parallel_calls=min(os.cpu_count() or 1, 16),
+        num_parallel_calls=min(machine.cores(), 16),
     )
     return untuned(prepared.prefetch(2))

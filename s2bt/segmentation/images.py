@@ -137,5 +137,4 @@ class Image:
         return values, seen
 
     def _decode(self, stored: np.ndarray) -> np.ndarray:
-        missing = ~np.isfinite(stored) | (stored == self.raster.nodata)
-        return np.where(missing, np.float32("nan"), stored.astype(np.float32))
+        return np.where(self.raster.has_value(stored), stored.astype(np.float32), np.nan)

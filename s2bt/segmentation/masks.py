@@ -78,7 +78,7 @@ class RadarMask(RasterMask):
 
     def read(self, image: Image, window: Grid) -> np.ndarray:
         values = self._layers(image, window)[0]
-        known = np.isfinite(values) & (values != self.raster.nodata)
+        known = self.raster.has_value(values)
         if not known.any():
             return np.full(window.shape, NONE, np.int32)
         return np.where(known, values <= otsu(values[known]), NONE).astype(np.int32)
