@@ -1,126 +1,121 @@
 """Each feature as a command and as its Python function, on a usual input and on one ten times as large.
 
-`python -m benchmarks.features NAME DATA WORK SCALE` calls one function, and prints its seconds without the imports.
+`python -m benchmarks.features NAME DATA WORK SCALE CATALOG` calls one function, and prints its seconds without imports.
 """
 
-import importlib
-import re
-import shutil
+import datetime as dt
+import pkgutil
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from s2bt.imagery.catalog import Catalog
 from s2bt.imagery.source import Hints
-from s2bt.segmentation.options import Segmenting
+from s2bt.records.options import EuroSat
+from s2bt.segmentation.options import Layout, Segmenting
 from s2bt.training.recipes import Schedule
 
 BANDS = ("B02", "B03", "B04", "B08")
 SCALES = (1, 10)
+FIRST_WEEK = dt.date(2023, 4, 9)
+PLACE = (-44.115, -20.025)
 
-Feature = tuple[list[object], str, Callable[[Any], object]]  # The command, the function's module, and the call.
+
+class Feature(NamedTuple):
+    words: list[object]  # Of the command, without --out.
+    out: Path | None
+    name: str  # Of a function or module under s2bt.
+    call: Callable[[Any], object]  # Given that.
+    needs: tuple[str, ...] = ("eurosat", "small")  # Of `benchmarks.inputs`.
 
 
-def features(data: Path, work: Path, scale: int) -> dict[str, Feature]:
-    """In an order in which each finds what it needs."""
+def features(data: Path, work: Path, scale: int, catalog: str) -> dict[str, Feature]:
+    """In an order in which each finds what an earlier one made."""
     at, hints, named = work / f"x{scale}", Hints(BANDS), f"--bands={','.join(BANDS)}"
-    scenes, labels, sites, masks = at / "scenes", at / "rois.csv", data / "ibirite/outline", at / "masks"
-    records, model, index, segmenter, out = (
-        at / name for name in ("records", "classifier", "index", "segmenter", "out")
-    )
-    brief = Schedule(epochs=1, batch_size=8)
-    return {
-        "inspect": (
-            ["inspect", scenes, named],
-            "imagery.discover",
-            lambda m: [m.Scene(s, hints).describe() for s in m.find_sources([scenes])],
+    scenes, labels, masks, pairs = at / "scenes", at / "rois.csv", at / "masks", at / "pairs.jsonl"
+    records, model, index, segmenter = at / "records", at / "classifier", at / "index", at / "segmenter"
+    sites, forty, out, vectors = data / "ibirite/outline", work / "sites40.geojson", at / "out", at / "out.npz"
+    until, once = FIRST_WEEK + dt.timedelta(weeks=scale - 1), Schedule(epochs=1)
+    eurosat = EuroSat(str(at / "eurosat"), splits=str(data / "eurosat"))
+    segmenting = Segmenting("separable"), Schedule(epochs=1, batch_size=8), Layout(holdout=("none",))
+    table = [
+        Feature(
+            ["inspect", scenes, named], None,
+            "imagery.discover", lambda m: [m.Scene(each, hints).describe() for each in m.find_sources([scenes])],
         ),
-        "detect": (
-            ["detect", scenes, named, f"--sites={sites}", out],
-            "jobs.survey",
-            lambda m: m.detect([scenes], out, sites, hints=hints),
+        Feature(
+            ["detect", scenes, named, f"--sites={sites}"], out,
+            "jobs.survey:detect", lambda f: f([scenes], out, sites, hints=hints),
         ),
-        "data_prep.scenes": (
-            [scenes, named, out],
-            "records.prepare",
-            lambda m: m.records_from_scenes([scenes], out, hints),
+        Feature(
+            ["monitor", f"--sites={forty}", f"--since={FIRST_WEEK}", f"--until={until}", f"--catalog={catalog}"], out,
+            "jobs.survey:monitor", lambda f: f(forty, FIRST_WEEK, out, until, Catalog(catalog)), ("tile",),
         ),
-        "data_prep.rois": (
-            [f"--labels={labels}", f"--scenes={scenes}", named, records],
-            "records.prepare",
-            lambda m: m.records_from_regions(labels, records, [scenes], hints=hints),
+        Feature(
+            ["data_prep.eurosat", f"--source={eurosat.source}", f"--splits={eurosat.splits}"], out,
+            "records.eurosat:records_from_eurosat", lambda f: f(out, eurosat),
         ),
-        "pretrain": (
-            ["pretrain", f"--records={records}", "--epochs=1", out],
-            "training.pretrain",
-            lambda m: m.pretrain([records], out, schedule=Schedule(epochs=1)),
+        Feature(
+            ["data_prep.scenes", scenes, named], out,
+            "records.prepare:records_from_scenes", lambda f: f([scenes], out, hints),
         ),
-        "train": (["train", f"--records={records}", model], "training.classifier", lambda m: m.train(records, model)),
-        "evaluate": (
-            ["evaluate", f"--records={records}", f"--model={model}", out],
-            "training.evaluate",
-            lambda m: m.evaluate(model, records),
+        Feature(
+            ["data_prep.rois", f"--labels={labels}", f"--scenes={scenes}", named], records,
+            "records.prepare:records_from_regions", lambda f: f(labels, records, [scenes], hints=hints),
         ),
-        "classify": (
-            ["classify", scenes, named, f"--model={model}", out],
-            "report.maps",
-            lambda m: m.classify_scenes(model, [scenes], out, hints),
+        Feature(
+            ["pretrain", f"--records={records}", "--epochs=1"], out,
+            "training.pretrain:pretrain", lambda f: f([records], out, schedule=once),
         ),
-        "export": (["export", f"--model={model}", out], "inference.export", lambda m: m.export(model, out)),
-        "embed": (
-            ["embed", scenes, named, at / "out.npz"],
-            "inference.embed",
-            lambda m: m.embed([scenes], at / "out.npz", hints=hints),
+        Feature(
+            ["pretrain-text", f"--pairs={pairs}", "--epochs=1"], out,
+            "training.text", lambda m: m.pretrain_text(pairs, out, schedule=replace(m.TEXT_SCHEDULE, epochs=1)),
         ),
-        "index": (
-            ["index", scenes, named, index],
-            "retrieval.build",
-            lambda m: m.build_index([scenes], index, hints=hints),
+        Feature(
+            ["train", f"--records={records}"], model,
+            "training.classifier:train", lambda f: f(records, model),
         ),
-        "search": (
-            ["search", f"--index={index}", "--lon=-44.115", "--lat=-20.025", at / "out.png"],
-            "retrieval.search",
-            lambda m: (found := m.Index(index)).search(found.at(-44.115, -20.025)),
+        Feature(
+            ["evaluate", f"--records={records}", f"--model={model}"], out,
+            "training.evaluate:evaluate", lambda f: f(model, records),
         ),
-        "train-segmenter": (
-            ["train-segmenter", f"--data={masks}", "--network=separable", "--epochs=1", "--holdout=none", segmenter],
-            "segmentation.training",
-            lambda m: m.train_segmenter(masks, segmenter, Segmenting("separable"), brief, m.Layout(holdout=("none",))),
+        Feature(
+            ["classify", scenes, named, f"--model={model}"], out,
+            "report.maps:classify_scenes", lambda f: f(model, [scenes], out, hints),
         ),
-        "segment": (
-            ["segment", masks / "images", f"--model={segmenter}", out],
-            "jobs.segment",
-            lambda m: m.segment([masks / "images"], segmenter, out),
+        Feature(
+            ["export", f"--model={model}"], out,
+            "inference.export:export", lambda f: f(model, out),
         ),
-    }
-
-
-def lay_out(data: Path, work: Path) -> None:
-    """Ibirité's 28 dates and 140 labels, and 4 of Mahakam's tiles. Ten times that repeats the dates in other years."""
-    header, *rows = (data / "ibirite/rois.csv").read_text("utf-8").splitlines()
-    tiles = sorted((data / "segmentation/mangrove-mahakam").rglob("*.tif"))
-    for scale in SCALES:
-        at, lines = work / f"x{scale}", [header]
-        shutil.rmtree(at, ignore_errors=True)
-        for folder in ("scenes", "masks/images", "masks/masks"):
-            (at / folder).mkdir(parents=True)
-        for copy in range(scale):
-
-            def moved(text: str, years: int = 3 * copy) -> str:
-                return re.sub(r"(?<=[-_])202[012](?=[-,])", lambda year: str(int(year[0]) + years), text)
-
-            lines += map(moved, rows)
-            for scene in (data / "ibirite/scenes").iterdir():
-                (at / "scenes" / moved(scene.name)).symlink_to(scene.absolute())
-        (at / "rois.csv").write_text("\n".join(lines), "utf-8")
-        for tile in tiles[: 4 * scale]:
-            (at / "masks/images" / tile.name).symlink_to(tile.absolute())
-            (at / f"masks/masks/{tile.stem}.png").symlink_to(tile.parents[1].absolute() / f"masks/{tile.stem}.png")
+        Feature(
+            ["embed", scenes, named], vectors,
+            "inference.embed:embed", lambda f: f([scenes], vectors, hints=hints),
+        ),
+        Feature(
+            ["index", scenes, named], index,
+            "retrieval.build:build_index", lambda f: f([scenes], index, hints=hints),
+        ),
+        Feature(
+            ["search", f"--index={index}", f"--lon={PLACE[0]}", f"--lat={PLACE[1]}"], at / "out.png",
+            "retrieval.search:Index", lambda kind: (opened := kind(index)).search(opened.at(*PLACE)),
+        ),
+        Feature(
+            ["train-segmenter", f"--data={masks}", "--network=separable", "--epochs=1", "--holdout=none"], segmenter,
+            "segmentation.training:train_segmenter", lambda f: f(masks, segmenter, *segmenting),
+        ),
+        Feature(
+            ["segment", masks / "images", f"--model={segmenter}"], out,
+            "jobs.segment:segment", lambda f: f([masks / "images"], segmenter, out),
+        ),
+    ]  # fmt: skip
+    return {str(feature.words[0]): feature for feature in table}
 
 
 if __name__ == "__main__":
-    _, module, call = features(Path(sys.argv[2]), Path(sys.argv[3]), int(sys.argv[4]))[sys.argv[1]]
-    library, started = importlib.import_module(f"s2bt.{module}"), time.perf_counter()
-    call(library)
+    chosen = features(Path(sys.argv[2]), Path(sys.argv[3]), int(sys.argv[4]), sys.argv[5])[sys.argv[1]]
+    imported, started = pkgutil.resolve_name(f"s2bt.{chosen.name}"), time.perf_counter()
+    chosen.call(imported)
     print(time.perf_counter() - started)

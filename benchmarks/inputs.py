@@ -1,4 +1,4 @@
-"""Large inputs for the speed benchmarks, made once from the real data: `python -m benchmarks.inputs NAME DATA WORK`."""
+"""Inputs for the speed benchmarks, made once from the real data: `python -m benchmarks.inputs NAME DATA WORK`."""
 
 import csv
 import dataclasses
@@ -13,7 +13,7 @@ import numpy as np
 import rasterio
 from scipy.spatial import KDTree
 
-from benchmarks import tiles
+from benchmarks import tiles, usual
 from s2bt import bands, storage
 from s2bt.grid import CHIP
 from s2bt.imagery.pictures import jpeg
@@ -75,6 +75,10 @@ def eurosat(data: Path, work: Path) -> None:
         with tarfile.open(data / f"eurosat/eurosat_{name}.tar.xz") as archive:
             archive.extractall(work / f"eurosat_{name}", filter="data")
         records_from_eurosat(work / name, EuroSat(str(work / f"eurosat_{name}"), splits=str(data / "eurosat")))
+
+
+def small(data: Path, work: Path) -> None:
+    usual.lay_out(data, work)
 
 
 def delta(data: Path, work: Path) -> None:

@@ -32,6 +32,14 @@ def write_band(path: Path, values: np.ndarray, driver: str, **options: object) -
         dataset.write(values, 1)
 
 
+def _stem(band: str) -> str:
+    return f"T29SPD_20230409T112119_{band}_{10 if band in TEN_METRE else 20}m"
+
+
+def cog(work: Path, band: str) -> Path:
+    return work / f"cog/{_stem(band)}.tif"
+
+
 def make_tile(data: Path, work: Path) -> None:
     """`cog/` and a SAFE folder with the same five bands and SCL, two sets of sites, and 140 regions."""
     if (work / "rois.csv").exists():
@@ -47,9 +55,8 @@ def make_tile(data: Path, work: Path) -> None:
     for band, values in numbers.items():
         step = 1 if band in TEN_METRE else 2
         full = np.pad(values, [(0, SIDE - side) for side in values.shape], "symmetric")[::step, ::step]
-        file = f"T29SPD_20230409T112119_{band}_{10 * step}m"
         write_band(
-            work / f"cog/{file}.tif",
+            cog(work, band),
             full,
             "COG",
             compress="deflate",
@@ -59,7 +66,7 @@ def make_tile(data: Path, work: Path) -> None:
             num_threads="all_cpus",
         )
         block = 1024 if step == 1 else 640  # As ESA's are.
-        path = safe / f"GRANULE/L2A/IMG_DATA/R{10 * step}m/{file}.jp2"
+        path = safe / f"GRANULE/L2A/IMG_DATA/R{10 * step}m/{_stem(band)}.jp2"
         write_band(
             path, full, "JP2OpenJPEG", reversible="YES", quality=100, blockxsize=block, blockysize=block, resolutions=5
         )

@@ -65,13 +65,14 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(403)
         if not file.is_file():
             return self.reply(404)
-        content = file.read_bytes()
+        size = file.stat().st_size
         if span := re.match(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")):
-            start, stop = int(span[1]), min(int(span[2]), len(content) - 1)
-            return self.reply(
-                206, content[start : stop + 1], [("Content-Range", f"bytes {start}-{stop}/{len(content)}")]
-            )
-        return self.reply(200, content)
+            start, stop = int(span[1]), min(int(span[2]), size - 1)
+            with file.open("rb") as opened:
+                opened.seek(start)
+                part = opened.read(stop + 1 - start)
+            return self.reply(206, part, [("Content-Range", f"bytes {start}-{stop}/{size}")])
+        return self.reply(200, file.read_bytes())
 
     do_HEAD = do_GET
 

@@ -1,5 +1,6 @@
-"""ResNet50 in PyTorch on 64x64x13 chips: `python resnet.py forward|pretrain bf16|fp32`. Prints images a second.
+"""ResNet50 in PyTorch on 64x64x13 chips: `python resnet.py forward|pretrain bf16|fp32 first|last`.
 
+The last word places the channels. It prints images a second.
 Pretraining is the paper's step, without the augmentation that s2bt's time includes.
 """
 
@@ -63,8 +64,8 @@ def _barlow_step(network: Any, chips: Any, mixed: Any) -> Callable[[], None]:
     return step
 
 
-def main(work: str, precision: str) -> None:
-    layout = torch.channels_last if precision == "bf16" else torch.contiguous_format
+def main(work: str, precision: str, order: str) -> None:
+    layout = torch.channels_last if order == "last" else torch.contiguous_format
     network = _resnet50().to(memory_format=layout)
     chips = torch.randn(BATCH, 13, 64, 64).contiguous(memory_format=layout)
     mixed = torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16")
@@ -83,4 +84,4 @@ def main(work: str, precision: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:3])
+    main(*sys.argv[1:4])
