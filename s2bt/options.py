@@ -12,6 +12,11 @@ def option(default: Any, text: str, low: float = -math.inf, high: float = math.i
     return dataclasses.field(default=default, metadata={"help": text, "low": low, "high": high, "choices": choices})
 
 
+def option_of(kind: Any, name: str, default: Any) -> Any:
+    """Another class's option, with its own default."""
+    return dataclasses.field(default=default, metadata=kind.__dataclass_fields__[name].metadata)
+
+
 @dataclasses.dataclass(frozen=True)
 class Options:
     """Base of all settings: refuses a value outside its field's limits."""

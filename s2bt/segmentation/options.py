@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from s2bt.errors import S2btError
 from s2bt.models.spec import MULTIPLE
-from s2bt.options import Options, option
+from s2bt.options import Options, option, option_of
 from s2bt.records.options import Augmentation
 from s2bt.training.recipes import Schedule
 
@@ -50,11 +50,11 @@ class Segmenting(Options):
     crop: int = option(128, f"Side of a training view: a multiple of {MULTIPLE}.", 32, 512)
     stride: int = option(0, "Pixels between crops. Default: --crop.", 0, 4096)
     zoom: float = option(1.0, "Largest factor by which a view is enlarged or reduced.", 1, 2)
-    jitter_chance: float = option(0.8, "Chance that a view's values are changed.", 0, 1)
-    brightness: float = option(0.1, "Largest change of all bands together, as a share.", 0, 1)
-    contrast: float = option(0.1, "Largest change of contrast, as a share.", 0, 1)
-    band_jitter: float = option(0.05, "Largest change of each band alone, as a share.", 0, 1)
-    haze: float = option(0.0, "Largest haze added or removed, as blue reflectance.", 0, 0.2)
+    jitter_chance: float = option_of(Augmentation, "jitter_chance", 0.8)
+    brightness: float = option_of(Augmentation, "brightness", 0.1)
+    contrast: float = option_of(Augmentation, "contrast", 0.1)
+    band_jitter: float = option_of(Augmentation, "band_jitter", 0.05)
+    haze: float = option_of(Augmentation, "haze", 0.0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
