@@ -26,7 +26,7 @@ def _report(command: Command, outcome: "Outcome", more: str = "") -> int:
     width = max(map(len, latest), default=0)
     lines = []
     for site, row in latest.items():
-        found = "{mat_ha:8.2f} ha ({mat_ha_low:.2f}-{mat_ha_high:.2f})".format(**row) if "mat_ha" in row else ""
+        found = " {mat_ha:8.2f} ha ({mat_ha_low:.2f}-{mat_ha_high:.2f})".format(**row) if "mat_ha" in row else ""
         notes = [row.get("change", "").replace("none", ""), row["status"] * (row["status"] != "observed")]
         lines.append(f"{site:{width}}  {row['date']:10}{found}  {', '.join(filter(None, notes))}".rstrip())
     lines += [f"{len(outcome.problems)} could not be read: see the errors above."] * bool(outcome.problems)
