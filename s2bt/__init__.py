@@ -1,6 +1,7 @@
 """Find floating aquatic vegetation in Sentinel-2 imagery."""
 
 import os
+import platform
 
 __version__ = "0.3.0"
 
@@ -11,3 +12,5 @@ os.environ.setdefault("GDAL_CACHEMAX", "256")  # MB: two rows of a tile's blocks
 os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+if platform.machine() in ("x86_64", "AMD64"):  # With only AVX2, TensorFlow leaves it off and trains at a third the rate.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
