@@ -19,7 +19,7 @@ EXACT_UP_TO = 20_000
 LEAST_TREE = 5000  # Fewer new rows than this are searched exactly.
 SAMPLE = 10_000
 COMPONENTS = 192
-SHORTLIST = 20  # The fewest rows that are scored exactly.
+SHORTLIST = 32  # The fewest rows that are scored exactly.
 LEAVES = 18  # The fewest that a search looks in.
 SPACE = "search/space.npz"
 
