@@ -12,5 +12,5 @@ os.environ.setdefault("GDAL_CACHEMAX", "256")  # MB: two rows of a tile's blocks
 os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-if platform.machine() in ("x86_64", "AMD64"):  # With only AVX2, TensorFlow leaves it off and trains at a third the rate.
+if platform.machine() in ("x86_64", "AMD64"):  # TensorFlow leaves it off with only AVX2, and trains far slower.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")

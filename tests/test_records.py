@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image
+from psutil import Process
 
 from s2bt.errors import S2btError
 from s2bt.records import eurosat, store
@@ -126,3 +127,20 @@ def test_a_corrupt_shard_is_refused():
     shard.write_bytes(shard.read_bytes().replace(b"\xe8\x03", b"\xe9\x03", 1))
     with pytest.raises(S2btError, match="corrupt"):
         first("r")
+
+
+def test_regions_of_many_scenes_keep_few_files_open(cli, monkeypatch):
+    days, counts = [f"2024-01-{day:02}" for day in range(1, 13)], []
+    for day in days:
+        write_raster(f"scenes/{day}.tif", lake(size=80), names=FIVE)
+    Path("l.csv").write_text("\n".join(["date;wkt;label", *(f"{d};{pixel_box(30, 30, 40, 40)};1" for d in days)]))
+    serialised = Example.serialised
+
+    def counting(example):
+        counts.append(sum(file.path.endswith(".tif") and "/2024-01-" in file.path for file in Process().open_files()))
+        return serialised(example)
+
+    monkeypatch.setattr(Example, "serialised", counting)
+    cli("rois", "--labels=l.csv", "--scenes=scenes", "--out=records")
+    assert len(counts) == 12
+    assert max(counts) <= 2

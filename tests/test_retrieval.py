@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 from scipy.spatial import distance
 
+from s2bt import machine
 from s2bt.inference import frozen, lite
 from s2bt.inference.embed import embed
 from s2bt.inference.forward import WHOLE_CHIP, Forward
@@ -154,3 +155,15 @@ def test_every_finite_half_is_widened_exactly():
     halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     halves = halves[np.isfinite(halves)]
     assert widened(halves).tobytes() == halves.astype(np.float32).tobytes()
+
+
+@pytest.mark.parametrize(
+    ("features", "precision", "converted", "other"),
+    [({"avx2", "avx_vnni"}, "", True, True), ({"avx2"}, "", True, False), ({"sse2"}, "", False, False),
+     ({"avx2", "avx_vnni"}, "float32", False, False), ({"sse2"}, "int8", True, True)],
+)  # fmt: skip
+def test_int8_is_chosen_where_it_pays(monkeypatch, features, precision, converted, other):
+    monkeypatch.setattr(machine, "_features", lambda: features)
+    monkeypatch.setattr(machine, "_has_gpu", lambda: False)
+    monkeypatch.setenv("S2BT_PRECISION", precision)
+    assert (machine.int8(converted=True), machine.int8()) == (converted, other)

@@ -96,7 +96,11 @@ def records_from_regions(
         if chips.unknown:
             yield from _unknown_chips(taken, bands, chips)
 
-    made_from = {"labels": table.path.name, "scenes": {scene.name: scene.radiometry.why for scene in used}}
+    reasons = {}
+    for scene in used:
+        with scene:
+            reasons[scene.name] = scene.radiometry.why
+    made_from = {"labels": table.path.name, "scenes": reasons}
     with connect(scheduler) as cluster:
         return write_records(out, examples(cluster), bands, made_from, classes, regions=True)
 
