@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from s2bt import __version__
+from s2bt import __version__, progress
 from s2bt.errors import S2btError
 
 T = TypeVar("T")
@@ -39,10 +39,10 @@ class Cluster:
     def __init__(self, client: Any = None, address: str = "") -> None:
         self._client, self._address, self.remote = client, address, client is not None
 
-    def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        """`map`. On a cluster it runs only a few items ahead, and a dead worker's items are done again."""
+    def map(self, work: Callable[[T], R], items: Iterable[T], overlap: bool = False) -> Iterator[R]:
+        """`map`. On a cluster, or with `overlap`, it runs a few items ahead. A dead worker's items are done again."""
         if self._client is None:
-            yield from map(work, items)
+            yield from (progress.overlapped if overlap else map)(work, items)
             return
         pending: collections.deque[Any] = collections.deque()
         shared = self._submit(bytes, pickle.dumps(work))

@@ -40,12 +40,16 @@ def _workers() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(min(16, machine.cores()))
 
 
-def in_order(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """`map` on every core, only a few items ahead of the caller. `work` must not call this in turn."""
+def _job_threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(min(4, 1 + machine.cores()), "each")
+
+
+def in_order(work: Callable[[T], R], items: Iterable[T], pool: ThreadPoolExecutor | None = None) -> Iterator[R]:
+    """`map` on every core, only a few items ahead of the caller. `work` must not use the same `pool` in turn."""
     pending: collections.deque[Any] = collections.deque()
     try:
         for item in items:
-            pending.append(_workers().submit(work, item))
+            pending.append((pool or _workers()).submit(work, item))
             if len(pending) > min(16, machine.cores()):
                 yield pending.popleft().result()
         while pending:
@@ -72,8 +76,14 @@ def each(work: Callable[[T], R], items: Sequence[T], label: str, unit: str) -> l
     """Does independent jobs on a few threads, so that one's reading overlaps another's computing."""
     if len(items) == 1:
         return [work(items[0])]
-    with ThreadPoolExecutor(min(4, 1 + machine.cores()), "each") as pool, _one_blas_thread():
+    with _job_threads() as pool, _one_blas_thread():
         return list(bar(pool.map(work, items), label, len(items), unit))
+
+
+def overlapped(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """`in_order` for whole jobs, which may call it for their parts."""
+    with _job_threads() as pool:
+        yield from in_order(work, items, pool)
 
 
 def ahead(items: Iterable[T]) -> Iterator[T]:

@@ -1,6 +1,6 @@
 """Cutting scenes into 64x64 chips on a 10 m grid, a block at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +33,11 @@ def chip_grid(scene: Scene) -> Grid:
     if grid.height * grid.width > MAX_PIXELS:
         raise S2btError(f"{scene} covers over {MAX_PIXELS / 1e4:,.0f} km². Cut it into smaller files.")
     return grid
+
+
+def all_small(scenes: Iterable[Scene]) -> bool:
+    """Such scenes have too few chips to keep the cores busy, and several fit in memory at once."""
+    return all(scene.pixel_count <= BLOCK**2 for scene in scenes)
 
 
 def _starts(length: int, stride: int, overhang: bool) -> np.ndarray:
@@ -92,8 +97,8 @@ class Cutter:
         return Chips(chips, np.stack([inside[p] for p in kept]), corners, centres)
 
     def __iter__(self) -> Iterator[Chips]:
-        cuts = (self.cut(block) for block in progress.bar(self.blocks, self.scene.name[:40], unit="block"))
-        return progress.ahead(chips for chips in cuts if chips is not None)
+        blocks = progress.bar(self.blocks, self.scene.name[:40], unit="block") if len(self.blocks) > 1 else self.blocks
+        return progress.ahead(filter(None, map(self.cut, blocks)))
 
 
 def cut_regions(scene: Scene, regions: Sequence[Any], bands: Sequence[str]) -> list[tuple[Pixels, np.ndarray]]:

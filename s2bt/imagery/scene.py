@@ -244,3 +244,12 @@ class Scene:
         with np.errstate(invalid="ignore"):
             scl = np.fmax(stack[names.index(SCL)], 0).astype(np.uint8) if SCL in names else None
         return Pixels(grid, bands, values, valid, scl)
+
+
+def closed_scenes(sources: Sequence[Source], hints: Hints) -> list[Scene]:
+    """Scenes whose headers have been read, and that hold no file open."""
+    scenes = []
+    for source in sources:
+        with Scene(source, hints) as scene:
+            scenes.append(scene)
+    return scenes

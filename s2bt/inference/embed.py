@@ -13,9 +13,9 @@ from s2bt import progress, storage
 from s2bt.bands import Bands
 from s2bt.errors import S2btError
 from s2bt.grid import CHIP
-from s2bt.imagery.chips import Chips, Cutter
+from s2bt.imagery.chips import Chips, Cutter, all_small
 from s2bt.imagery.images import find_inputs, read_images
-from s2bt.imagery.scene import Scene
+from s2bt.imagery.scene import Scene, closed_scenes
 from s2bt.imagery.source import Hints
 from s2bt.inference.forward import Forward, Forwards
 from s2bt.models.folder import Model, load_model
@@ -73,13 +73,17 @@ def embed(
     images, sources = find_inputs(locations)
     forwards = Forwards(load_model(encoder).without_head())
 
-    def batches() -> Iterator[Embedded]:
-        yield from embed_images(images, forwards, hints)
-        for source in sources:
-            with Scene(source, hints) as scene:
-                yield from embed_scene(scene, forwards, stride)
+    def without_pixels(batches: Iterator[Embedded]) -> list[Embedded]:
+        return [dataclasses.replace(batch, chips=np.empty(0), observed=None) for batch in batches]
 
-    found = [dataclasses.replace(batch, chips=np.empty(0), observed=None) for batch in batches()]
+    def of_scene(scene: Scene) -> list[Embedded]:
+        with scene:
+            return without_pixels(embed_scene(scene, forwards, stride))
+
+    scenes = closed_scenes(sources, hints)
+    found = without_pixels(embed_images(images, forwards, hints))
+    results = (progress.overlapped if all_small(scenes) else map)(of_scene, scenes)
+    found += [batch for batches in progress.bar(results, "Scenes", len(scenes), "scene") for batch in batches]
     if not found:
         raise S2btError("No chip is clear enough to embed. Give --noclouds to take cloudy ones too.")
     lon, lat = np.concatenate([batch.centres for batch in found]).T

@@ -83,7 +83,8 @@ def classify_scenes(
             return scene, scorer.map(scene, area)
 
     with storage.output_folder(out, "scores") as output:
-        for (scene, found), stem in zip(progress.ahead(map(mapped, sources)), stems, strict=True):
+        results = progress.ahead(map(mapped, progress.bar(sources, "Scenes", unit="scene")))
+        for (scene, found), stem in zip(results, stems, strict=True):
             names, tags = found.classes[-len(found.scores) :], {"SCENE": scene.name, "DATE": scene.day}
             write_cog(output.path(f"{stem}.tif"), found.scores, found.grid, names, tags)
             write_geojson(output.path(f"{stem}.geojson"), _patches(found, scene))

@@ -14,9 +14,9 @@ from s2bt.bands import Bands
 from s2bt.cluster import Cluster, connect
 from s2bt.errors import S2btError
 from s2bt.grid import CHIP
-from s2bt.imagery.chips import chip_grid
+from s2bt.imagery.chips import all_small, chip_grid
 from s2bt.imagery.images import find_inputs, read_image
-from s2bt.imagery.scene import Scene
+from s2bt.imagery.scene import Scene, closed_scenes
 from s2bt.imagery.source import Hints
 from s2bt.inference.forward import Forwards
 from s2bt.models.folder import Model, load_model, stage_model
@@ -106,7 +106,7 @@ class Writer:
                 known.add(about["stamp"])
                 new.append((scene, about))
         work = functools.partial(segment.of_scene, forwards, self.store.bands)
-        results = self.cluster.map(work, ((scene, about["stride"]) for scene, about in new))
+        results = self.cluster.map(work, ((scene, about["stride"]) for scene, about in new), all_small(scenes))
         for (_, about), found in zip(progress.bar(new, "Scenes", unit="scene"), results, strict=True):
             stale = self._current("source").get(about["source"])
             self.add(found, about, [stale] if stale else [])
@@ -153,10 +153,7 @@ def build_index(
 ) -> Store:
     """Adds scenes and images to the index at `out`, which keeps the encoder and the bands that it was made with."""
     images, sources = find_inputs(locations)
-    scenes = []
-    for source in sources:
-        with Scene(source, hints) as scene:
-            scenes.append(scene)
+    scenes = closed_scenes(sources, hints)
     with storage.output_folder(out, "index") as output, connect(scheduler) as cluster:
         if output.previous:
             store = Store(out)
