@@ -1,7 +1,7 @@
 """Every feature's time and peak memory, beside its peer: `python -m benchmarks.speed DATA WORK [WORD...]`.
 
 Each case runs in a cold process. WORK keeps the generated inputs (12 GB) and the peers' environment between runs.
-WORDs pick the groups whose names hold one of them. All of them take about an hour on two cores.
+WORDs pick the groups whose names hold one of them. All of them take about 45 minutes on two cores.
 """
 
 import os
