@@ -180,6 +180,7 @@ def zip_bomb():
 def test_past_a_limit_the_refusal_needs_little_memory(make):
     write_raster("ok.tif", lake(), names=FIVE)
     flags, message = make()
-    refused = faulty("memory", 600, "detect", *flags, "--out=out")
+    # The limit counts the 64 MB that `machine.keep_memory` reserves and does not touch.
+    refused = faulty("memory", 700, "detect", *flags, "--out=out")
     assert (refused.returncode, message in refused.stderr) == (1, True), refused.stderr
     assert not Path("out").exists()
