@@ -246,10 +246,7 @@ class Scene:
         return Pixels(grid, bands, values, valid, scl)
 
 
-def closed_scenes(sources: Sequence[Source], hints: Hints) -> list[Scene]:
-    """Scenes whose headers have been read, and that hold no file open."""
-    scenes = []
-    for source in sources:
-        with Scene(source, hints) as scene:
-            scenes.append(scene)
-    return scenes
+def closed_scene(source: Source, hints: Hints) -> Scene:
+    """A scene whose headers have been read, and that holds no file open."""
+    with Scene(source, hints) as scene:
+        return scene

@@ -15,7 +15,7 @@ from s2bt.errors import S2btError
 from s2bt.grid import CHIP
 from s2bt.imagery.chips import Chips, Cutter, all_small
 from s2bt.imagery.images import find_inputs, read_images
-from s2bt.imagery.scene import Scene, closed_scenes
+from s2bt.imagery.scene import Scene, closed_scene
 from s2bt.imagery.source import Hints
 from s2bt.inference.forward import Forward, Forwards
 from s2bt.models.folder import Model, load_model
@@ -80,7 +80,7 @@ def embed(
         with scene:
             return without_pixels(embed_scene(scene, forwards, stride))
 
-    scenes = closed_scenes(sources, hints)
+    scenes = [closed_scene(source, hints) for source in sources]
     found = without_pixels(embed_images(images, forwards, hints))
     results = (progress.overlapped if all_small(scenes) else map)(of_scene, scenes)
     found += [batch for batches in progress.bar(results, "Scenes", len(scenes), "scene") for batch in batches]

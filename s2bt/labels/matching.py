@@ -17,7 +17,7 @@ from s2bt.imagery.catalog import Catalog
 from s2bt.imagery.chips import cut_regions
 from s2bt.imagery.clouds import observed_here
 from s2bt.imagery.discover import find_sources
-from s2bt.imagery.scene import Pixels, Scene
+from s2bt.imagery.scene import Pixels, Scene, closed_scene
 from s2bt.imagery.source import Hints, Source
 from s2bt.labels.hints import RegionHints
 from s2bt.labels.regions import Region, regions_of
@@ -60,8 +60,7 @@ def _match_scenes(
 
     @functools.cache
     def scene_of(index: int) -> Scene:
-        with Scene(sources[index], hints) as scene:
-            return scene
+        return closed_scene(sources[index], hints)
 
     known: dict[tuple[str, object], list[int]] = {}
     matches, problems = [], {}

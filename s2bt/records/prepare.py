@@ -20,7 +20,7 @@ from s2bt.imagery.chips import Cutter, chip_grid
 from s2bt.imagery.clouds import observed_here
 from s2bt.imagery.images import find_inputs, read_image, read_images
 from s2bt.imagery.radiometry import Radiometry
-from s2bt.imagery.scene import Pixels, Scene, closed_scenes
+from s2bt.imagery.scene import Pixels, Scene, closed_scene
 from s2bt.imagery.source import Hints
 from s2bt.labels.hints import RegionHints
 from s2bt.labels.matching import locate, region_chips, shared_bands
@@ -124,7 +124,7 @@ def records_from_scenes(
     arrays = {Path(place): _array_chips(Path(place), hints) for place in locations if str(place).endswith(".npy")}
     others = [place for place in locations if Path(place) not in arrays]
     files, sources = find_inputs(others) if others or not arrays else ([], [])
-    scenes = closed_scenes(sources, hints)
+    scenes = [closed_scene(source, hints) for source in sources]
     have = [bands for _, bands in arrays.values()] + [read_image(str(file), hints)[1] for file in files[:1]]
     have += [shared_bands(scenes)] if scenes else []
     bands = tuple(band for band in band_names.ALL if all(band in each for each in have))

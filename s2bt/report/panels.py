@@ -1,4 +1,4 @@
-"""Pictures in a grid, with a title, captions and a legend. Pillow draws one ten times as fast as Matplotlib."""
+"""Pictures in a grid, with a title, captions and a legend. Pillow draws them faster than Matplotlib."""
 
 from collections.abc import Sequence
 from pathlib import Path

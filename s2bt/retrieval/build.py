@@ -16,7 +16,7 @@ from s2bt.errors import S2btError
 from s2bt.grid import CHIP
 from s2bt.imagery.chips import all_small, chip_grid
 from s2bt.imagery.images import find_inputs, read_image
-from s2bt.imagery.scene import Scene, closed_scenes
+from s2bt.imagery.scene import Scene, closed_scene
 from s2bt.imagery.source import Hints
 from s2bt.inference.forward import Forwards
 from s2bt.models.folder import Model, load_model, stage_model
@@ -153,7 +153,7 @@ def build_index(
 ) -> Store:
     """Adds scenes and images to the index at `out`, which keeps the encoder and the bands that it was made with."""
     images, sources = find_inputs(locations)
-    scenes = closed_scenes(sources, hints)
+    scenes = [closed_scene(source, hints) for source in sources]
     with storage.output_folder(out, "index") as output, connect(scheduler) as cluster:
         if output.previous:
             store = Store(out)
